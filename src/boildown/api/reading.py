@@ -1,0 +1,83 @@
+"""`read`, `load` and `inspect`."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from boildown.core.files import PathLike
+    from boildown.data.dataset import Data
+    from boildown.data.sizes import SizeOption
+    from boildown.sets.distilled import DistilledSet
+
+
+def read(data: Any, *, size: SizeOption = None, test: Any = None) -> Data:
+    """Read a dataset. The result has `.train` and `.test`, which are torch Datasets, and `.classes`.
+
+    Args:
+        data: A path, a known name, a torch or Hugging Face dataset, an (images, labels) pair, or a dict of splits.
+        size: A side, "WIDTHxHEIGHT" or (height, width). By default small images keep theirs, and others get 32.
+        test: Test data of any of the same kinds. Without it or a split of its own, a fifth is held out.
+    """
+    from boildown.data.dataset import Data
+    from boildown.data.sizes import parse_size
+    from boildown.data.source import open_source
+
+    corpus = open_source(data, parse_size(size), test)
+    return data if isinstance(data, Data) and data.corpus is corpus else Data(corpus)
+
+
+def load(path: PathLike) -> DistilledSet:
+    """Open a saved set. Nothing in the file is ever run."""
+    from boildown.sets.distilled import DistilledSet
+
+    return DistilledSet.load(path)
+
+
+def inspect(source: Any, *, size: SizeOption = None, test: Any = None) -> dict[str, Any]:
+    """Say what a dataset or a set holds."""
+    if isinstance(source, str | os.PathLike):
+        if Path(source).suffix.lower() == ".safetensors":
+            return _of_set(load(source)) | {"bytes": Path(source).expanduser().stat().st_size}
+    else:
+        from boildown.sets.distilled import DistilledSet
+
+        if isinstance(source, DistilledSet):
+            return _of_set(source)
+
+    from boildown.data.sizes import parse_size
+    from boildown.data.source import open_source
+
+    corpus = open_source(source, parse_size(size), test)
+    return {
+        "kind": corpus.kind,
+        "classes": corpus.classes,
+        "shape": list(corpus.shape),
+        "splits": {split: dict(zip(corpus.classes, corpus.counts(split), strict=True)) for split in corpus.parts},
+        "held_out": corpus.thresholds is not None,
+        "skipped": sum(corpus.skipped.values()),
+        "skipped_by_reason": corpus.skipped,
+        "cached_bytes": sum({id(part.pixels): part.pixels.nbytes for part in corpus.parts.values()}.values()),
+    }
+
+
+def _of_set(small: DistilledSet) -> dict[str, Any]:
+    from boildown.sets.distilled import FORMAT_VERSION
+
+    counts = small.labels.bincount(minlength=len(small.classes)).tolist()
+    return {
+        **small.made_with,
+        "kind": "set",
+        "format_version": FORMAT_VERSION,
+        "classes": small.classes,
+        "shape": list(small.shape),
+        "form": small.form,
+        "examples": len(small),
+        "per_class": dict(zip(small.classes, counts, strict=True)),
+        "stored_values": small.stored_values,
+        "learned_labels": small.learned is not None,
+        "recipe": asdict(small.recipe),
+    }

@@ -1,0 +1,61 @@
+"""`select`: the selectors on any feature matrix."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from boildown.core.errors import InputError, choose, require_whole
+
+if TYPE_CHECKING:
+    from boildown.core.contracts import Selection
+
+
+def select(
+    features: Any,
+    count: int,
+    *,
+    method: str = "herding",
+    labels: Any = None,
+    bandwidth: float | None = None,
+    seed: int = 0,
+) -> Selection:
+    """Choose a coreset. Returns distinct `indices`, and `weights` whose weighted sum estimates the mean of all rows.
+
+    Args:
+        features: An [n, d] array or tensor.
+        count: How many rows to pick; with `labels`, how many of each class, or all that a smaller class has.
+        bandwidth: Of the Gaussian kernel. It makes `herding` kernel herding; `ntk-coreset` uses the median
+            distance without it.
+    """
+    import numpy as np
+    import torch
+
+    from boildown.core.contracts import Selection
+    from boildown.core.randomness import stream
+    from boildown.data.arrays import check_counts, label_vector
+    from boildown.inits import SELECTORS, greedy, sensitivity
+
+    selector, count = choose("selector", method, SELECTORS), require_whole("count", count, 1)
+    if bandwidth is not None:
+        if method not in ("herding", "ntk-coreset") or not bandwidth > 0:
+            raise InputError("bandwidth must be positive, and only herding and ntk-coreset have a kernel to use it.")
+        kernelled = greedy.kernel_herding if method == "herding" else sensitivity.ntk_coreset
+        selector = partial(kernelled, bandwidth=bandwidth)
+    rows = features.detach().cpu() if isinstance(features, torch.Tensor) else torch.from_numpy(np.array(features))
+    if not rows.ndim or not rows.numel() or not all(bound.isfinite() for bound in rows.aminmax()):
+        raise InputError("features must be a matrix that is not empty and holds no NaN or infinity.")
+    rows = rows.reshape(len(rows), -1).to(torch.float64 if rows.dtype == torch.float64 else torch.float32)
+    if labels is None:
+        if count > len(rows):
+            raise InputError(f"Cannot pick {count} distinct rows from {len(rows)}. Lower count.")
+        return selector(rows - rows.mean(0), count, stream(seed, "select"))
+    classes = torch.from_numpy(np.unique(label_vector(labels), return_inverse=True)[1])
+    check_counts(len(rows), len(classes))
+    indices, weights = [], []
+    for c, members in enumerate(classes.argsort(stable=True).split(classes.bincount().tolist())):
+        own = rows[members]
+        chosen = selector(own - own.mean(0), min(count, len(own)), stream(seed, "select", c))
+        indices.append(members[chosen.indices])
+        weights.append(chosen.weights * len(own) / len(rows))
+    return Selection(torch.cat(indices), torch.cat(weights))

@@ -1,0 +1,56 @@
+"""`export` and `merge`."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING, Any
+
+from boildown.core.errors import InputError
+from boildown.core.files import PathLike, claim_output
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from boildown.sets.distilled import DistilledSet
+
+_OTHER_FORMATS = (".safetensors", ".zip", ".tar", ".gz", ".csv", ".npy", ".pt", ".pth", ".png", ".json", ".h5", ".txt")
+
+
+def export(set: DistilledSet | PathLike, out: PathLike, *, overwrite: bool = False) -> dict[str, Any]:
+    """Write a set as `x.npz`, as `x.parquet` with a dataset card, or as a folder of class folders.
+
+    Returns the path, and under "dropped" what that format could not hold.
+    """
+    from boildown.sets import exports
+    from boildown.sets.distilled import as_set
+
+    small, path = as_set(set), claim_output(out, overwrite)
+    suffix, extra = "" if path.is_dir() else path.suffix.lower(), {}
+    if suffix == ".npz":
+        dropped = exports.write_npz(small, path)
+    elif suffix == ".parquet":
+        extra["card"] = str(claim_output(exports.card_path(path), overwrite))
+        dropped = exports.write_parquet(small, path)
+    elif suffix in _OTHER_FORMATS or path.is_file():
+        raise InputError(f"Cannot export to {path}. Name a file ending in .npz or .parquet, or a new folder.")
+    else:
+        dropped = exports.write_folders(small, path)
+    return {"path": str(path), "examples": len(small), "dropped": dropped, **extra}
+
+
+def merge(
+    *sets: DistilledSet | PathLike | Sequence[DistilledSet | PathLike],
+    output: PathLike | None = None,
+    overwrite: bool = False,
+) -> DistilledSet:
+    """Join sets, matching classes by name. They may be given one by one or as a list."""
+    from boildown.sets.distilled import DistilledSet, as_set
+    from boildown.sets.merging import merge_sets
+
+    given = [one for item in sets for one in ([item] if isinstance(item, DistilledSet | str | os.PathLike) else item)]
+    if len(given) < 2:
+        raise InputError(f"merge needs at least two sets, but got {len(given)}. Name another.")
+    merged = merge_sets([as_set(one) for one in given])
+    if output is not None:
+        merged.save(output, overwrite=overwrite)
+    return merged

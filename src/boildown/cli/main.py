@@ -1,0 +1,161 @@
+"""The commands. Each passes its options on by name, and takes its defaults from the function behind it."""
+
+import inspect as introspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import boildown
+from boildown.cli import views
+from boildown.cli.session import perform
+
+app = typer.Typer(
+    help="Distil a labelled image dataset into a tiny synthetic one that trains a network nearly as well.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+
+
+def _defaults(function: Callable[..., Any]) -> dict[str, Any]:
+    return {name: parameter.default for name, parameter in introspect.signature(function).parameters.items()}
+
+
+_DISTILL, _EVALUATE = _defaults(boildown.distill), _defaults(boildown.evaluate)
+_NETWORKS = "conv, conv-bn, conv-in, convnet, conv-rfad, mlp, alexnet, vgg11, resnet18, or module:factory"
+_SELECTORS = "random, herding, kcenter, kmeans, ntk-coreset, lightweight-coreset"
+
+DataArgument = Annotated[
+    str,
+    Argument(
+        metavar="DATA",
+        help="A path, or digits, mnist, fashion-mnist, cifar10, cifar100, tiny-imagenet, cub200, imagenette or "
+        "imagewoof.",
+    ),
+]
+SetArgument = Annotated[str, Argument(metavar="SET", help="A .safetensors file that boildown wrote.")]
+Size = Annotated[str | None, Option(help="A side such as 32, or WIDTHxHEIGHT. By default small images keep theirs.")]
+Test = Annotated[str | None, Option(metavar="DATA", help="Test data, in place of the source's own or a hold-out.")]
+Seed = Annotated[int, Option(help="Seed of every random choice.")]
+Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace the output if it exists.")]
+AsJson = Annotated[bool, Option("--json", help="Print one JSON object on stdout.")]
+
+
+def _passed(arguments: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in arguments.items() if name != "as_json"}
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"boildown {boildown.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _top(version: Annotated[bool, Option("--version", callback=_version, help="Print the version.")] = False) -> None:
+    pass
+
+
+@app.command()
+def distill(
+    data: DataArgument,
+    output: Annotated[
+        str | None, Option("--output", "-o", metavar="SET", help="By default NAME-ipcN.safetensors, here.")
+    ] = _DISTILL["output"],
+    ipc: Annotated[int, Option(help="Storage budget, in images for each class.")] = _DISTILL["ipc"],
+    time: Annotated[str | None, Option(help="Time up to the saved file: 90, 90s, 5m or 2h.")] = _DISTILL["time"],
+    steps: Annotated[int | None, Option(help="A fixed length instead; repeatable.")] = _DISTILL["steps"],
+    method: Annotated[
+        str, Option(help=f"frepo, kip, rfad, dc, dsa, dm, mtt; a selector ({_SELECTORS}); or file.py:Class.")
+    ] = _DISTILL["method"],
+    form: Annotated[str, Option(help="How the budget is spent: pixels.")] = _DISTILL["form"],
+    init: Annotated[str | None, Option(help="What to start from: centres, noise or a selector.")] = _DISTILL["init"],
+    sampler: Annotated[str | None, Option(help="How real batches are drawn: uniform or loss.")] = _DISTILL["sampler"],
+    boost: Annotated[bool, Option("--boost", help="Distil-Boost: a coreset init and the loss sampler.")] = _DISTILL[
+        "boost"
+    ],
+    preset: Annotated[str, Option(help="fast is our recipe; paper is the authors'.")] = _DISTILL["preset"],
+    network: Annotated[str | None, Option(help=f"Distil with {_NETWORKS}.")] = _DISTILL["network"],
+    size: Size = _DISTILL["size"],
+    test: Test = _DISTILL["test"],
+    seed: Seed = _DISTILL["seed"],
+    device: Device = _DISTILL["device"],
+    config: Annotated[str | None, Option(metavar="FILE.toml", help="A file of settings.")] = _DISTILL["config"],
+    set: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="One setting; repeatable.")] = _DISTILL["set"],
+    check: Annotated[bool, Option(help="End by comparing with a random subset.")] = _DISTILL["check"],
+    overwrite: Overwrite = _DISTILL["overwrite"],
+    as_json: AsJson = False,
+) -> None:
+    """Distil a dataset into a set. After an interruption, the same command carries on."""
+    options = _passed(locals())
+    name = Path(data).absolute().name.lstrip(".").partition(".")[0] or "data"
+    options["output"] = output or f"{name}-ipc{ipc}.safetensors"
+    perform(lambda: boildown.distill(**options).summary, views.distilled, as_json)
+
+
+@app.command()
+def evaluate(
+    set: SetArgument,
+    data: DataArgument,
+    protocol: Annotated[str, Option(help="quick, frepo, dc or krr.")] = _EVALUATE["protocol"],
+    network: Annotated[list[str] | None, Option(help=f"Repeatable: {_NETWORKS}.")] = _EVALUATE["network"],
+    runs: Annotated[int, Option(help="Networks to train.")] = _EVALUATE["runs"],
+    baseline: Annotated[bool, Option(help="Also score random subsets of the same storage.")] = _EVALUATE["baseline"],
+    flip: Annotated[bool | None, Option(help="Mirror in augmentation; the protocol's choice by default.")] = _EVALUATE[
+        "flip"
+    ],
+    test: Test = _EVALUATE["test"],
+    seed: Seed = _EVALUATE["seed"],
+    device: Device = _EVALUATE["device"],
+    as_json: AsJson = False,
+) -> None:
+    """Train fresh networks on a set, and score them on the data's test split."""
+    options = _passed(locals())
+    perform(lambda: boildown.evaluate(**options), views.evaluated, as_json)
+
+
+@app.command()
+def export(
+    set: SetArgument,
+    out: Annotated[str, Argument(metavar="OUT", help="x.npz, x.parquet or a new folder.")],
+    overwrite: Overwrite = False,
+    as_json: AsJson = False,
+) -> None:
+    """Write a set in a form that other tools read."""
+    perform(lambda: boildown.export(set, out, overwrite=overwrite), views.exported, as_json)
+
+
+@app.command()
+def inspect(
+    source: Annotated[str, Argument(metavar="DATA|SET", help="A dataset, or a .safetensors set.")],
+    size: Size = None,
+    test: Test = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show what a dataset or a set holds."""
+    perform(lambda: boildown.inspect(source, size=size, test=test), views.inspected, as_json)
+
+
+@app.command()
+def merge(
+    sets: Annotated[list[str], Argument(metavar="SET SET...", help="Two or more sets with images of one shape.")],
+    output: Annotated[str, Option("--output", "-o", metavar="SET", help="The joined set.")],
+    overwrite: Overwrite = False,
+    as_json: AsJson = False,
+) -> None:
+    """Join sets, matching classes by name."""
+    perform(
+        lambda: boildown.inspect(boildown.merge(sets, output=output, overwrite=overwrite)) | {"path": output},
+        views.merged,
+        as_json,
+    )
+
+
+def main() -> None:
+    app(prog_name="boildown")

@@ -1,0 +1,93 @@
+"""Results as people read them."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from rich import box
+from rich.table import Table
+from rich.text import Text
+
+from boildown.cli.session import plain_console, printable
+
+Result = dict[str, Any]
+_MOST_ROWS = 50
+
+
+def _say(text: str) -> None:
+    plain_console().print(printable(text), soft_wrap=True)
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[object]], numbers_from: int = 1) -> None:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    for i, title in enumerate(header):
+        table.add_column(title, justify="right" if i >= numbers_from else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    plain_console().print(table)
+
+
+def _shape(shape: Sequence[int]) -> str:
+    return f"{shape[2]}x{shape[1]} {'colour' if shape[0] == 3 else 'grey'}"
+
+
+def distilled(result: Result) -> None:
+    effort = f"{result['steps']:,} steps and {result['seconds']:.1f} s"
+    _say(f"{result['examples']:,} images in {result['path']}, after {effort}.")
+    _say(f"Picture: {result['grid']}")
+    if check := result["check"]:
+        rows = [
+            ("this set", f"{check['accuracy']:.1%}", f"{check['balanced']:.1%}"),
+            ("a random subset", f"{check['random']:.1%}", f"{check['random_balanced']:.1%}"),
+        ]
+        rows += [("this set, by its kernel", f"{check['kernel']:.1%}", "")] if "kernel" in check else []
+        _table(("Trained on", "Accuracy", "Balanced"), rows)
+        noise = 2 * math.sqrt(sum(p * (1 - p) for p in (check["accuracy"], check["random"])) / check["test_images"])
+        verdict = "" if check["accuracy"] - check["random"] > noise else " The set is not clearly better than random."
+        _say(f"One quick network each, on {check['test_images']:,} test images.{verdict}")
+
+
+def evaluated(result: Result) -> None:
+    def cells(score: Result | None) -> tuple[str, str]:
+        if score is None:
+            return "", ""
+        spread = f" ± {100 * score['std']:.1f}" if score["runs"] > 1 else ""
+        return f"{score['mean']:.1%}{spread}", f"{score['balanced']:.1%}"
+
+    rows = [(entry["network"], *cells(entry), *cells(entry["random"])) for entry in result["results"]]
+    _table(("Network", "Accuracy", "Balanced", "Random subset", "Balanced"), rows)
+    first = result["results"][0]
+    _say(f"Protocol {first['protocol']}; runs: {first['runs']}; test images: {result['test_images']:,}.")
+
+
+def inspected(result: Result) -> None:
+    classes = result["classes"]
+    if result["kind"] == "set":
+        _say(f"A set of {result['examples']:,} {_shape(result['shape'])} images in {len(classes):,} classes.")
+        _say(f"Stored as {result['form']}: {result['stored_values']:,} values, {result['bytes']:,} bytes.")
+        made = (f"{key} {result[key]}" for key in ("method", "preset", "ipc", "steps", "seed") if key in result)
+        _say(f"Made with {', '.join(made)}. Labels are {'learned' if result['learned_labels'] else 'fixed'}.")
+        columns = {"images": result["per_class"]}
+    else:
+        _say(f"Read as {result['kind']}: {_shape(result['shape'])} images in {len(classes):,} classes.")
+        _say(f"Stored in the cache: {result['cached_bytes']:,} bytes.")
+        for reason, count in result["skipped_by_reason"].items():
+            _say(f"Skipped {reason}: {count:,}.")
+        if result["held_out"]:
+            _say("The source has no test split, so one was held out.")
+        columns = result["splits"]
+    rows = [(name, *(f"{counts[name]:,}" for counts in columns.values())) for name in classes[:_MOST_ROWS]]
+    if len(classes) > _MOST_ROWS:
+        rows.append((f"({len(classes) - _MOST_ROWS:,} more: see --json)",))
+    _table(("Class", *columns), [*rows, ("(all)", *(f"{sum(counts.values()):,}" for counts in columns.values()))])
+
+
+def exported(result: Result) -> None:
+    _say(f"Wrote {result['examples']:,} images to {result['path']}.")
+    if "card" in result:
+        _say(f"Dataset card: {result['card']}")
+    _say(f"Dropped: {'; '.join(result['dropped'])}.")
+
+
+def merged(result: Result) -> None:
+    _say(f"Wrote {result['examples']:,} images in {len(result['classes']):,} classes to {result['path']}.")

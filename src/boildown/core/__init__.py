@@ -1,0 +1,1 @@
+"""Contracts, settings, errors and files: what every other package builds on."""

@@ -1,0 +1,207 @@
+"""The four independent choices of a run: method, form, init and sampler."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, NamedTuple, Protocol
+
+from torch import Generator, Tensor, nn
+
+from boildown.core.recipe import Recipe, quick_recipe
+from boildown.core.settings import Settings, setting
+from boildown.core.task import Batch, Group, Loss, Shape, Task
+
+ParameterGroup = tuple[list[nn.Parameter], float]  # Parameters, and their learning rate.
+
+
+@dataclass(frozen=True, kw_only=True)
+class MethodSettings(Settings):
+    """What the loop needs to know. Each method adds its own fields."""
+
+    steps: int = setting(1000, "Steps when neither --time nor --steps is given.", at_least=0)
+    network: str = setting("conv", "Architecture that the method distils with.")
+    width: int = setting(32, "Channels in that network's first layer.", at_least=1)
+    optimiser: str = setting("adam", "Optimiser of the set.", choices=("adam", "sgd", "lamb", "adabelief"))
+    image_lr: float = setting(0.03, "Step size for the images.", at_least=0)
+    label_lr: float = setting(0.0, "Step size for the labels; 0 keeps them fixed.", at_least=0)
+    momentum: float = setting(0.9, "Momentum, or Adam's first beta.", at_least=0, at_most=0.999)
+    final_lr: float = setting(0.0, "Share of the step size left at the end of its cosine.", at_least=0, at_most=1)
+    whitening: str = setting(
+        "spectral",
+        "Whitening of colour images: gains per frequency, full ZCA with a relative or absolute ridge, or none.",
+        choices=("spectral", "zca", "zca-absolute", "none"),
+    )
+    clamp: bool = setting(True, "Keep pixels within the source's range.")
+    init: str = setting("centres", "What the set starts from.")
+    sampler: str = setting("uniform", "How real batches are drawn.")
+    max_examples: int = setting(2000, "Most synthetic examples in one step; 0 means all.", at_least=0)
+    features: str = setting("pixels", "What selectors and inits compare.", choices=("pixels", "network"))
+    precision: str = setting("auto", "auto uses bf16 where it is native.", choices=("auto", "float32"))
+
+
+def affordable_steps(task: Task, steps: int) -> int:
+    """Scale the steps that suit 100 images of 32 px on bf16 hardware, so that no default run takes hours."""
+    cost = task.values / task.shape[0] / 32**2 * (min(task.examples, 2000) + 200) / 300
+    on_cpu = task.hardware.device.type == "cpu"
+    slowness = (1 if task.hardware.bf16 or not on_cpu else 1.5) * max(1, cost / (4 if on_cpu else 100))
+    return max(steps // 8, round(steps / slowness))
+
+
+class RealData(Protocol):
+    """The training split, whitened, as a method sees it outside `loss`."""
+
+    @property
+    def fingerprint(self) -> str: ...
+    def __len__(self) -> int: ...
+    def take(self, index: Tensor) -> Batch: ...
+    def draw(self, group: Group, rng: Generator) -> tuple[Batch, Tensor]: ...
+
+
+class Space(Protocol):
+    """The invertible map from pixels to what networks see."""
+
+    def __call__(self, images: Tensor) -> Tensor: ...
+    def undo(self, whitened: Tensor) -> Tensor: ...
+
+
+class Method(nn.Module, ABC):
+    """A loss on the synthetic set. It holds mathematics only: no loop, device, logging or file."""
+
+    learns_labels: ClassVar[bool] = False  # Whether `loss` has a gradient for the targets.
+    gives_scores: ClassVar[bool] = False  # Whether `loss` scores real examples for the loss sampler.
+    boost_init: ClassVar[str] = "lightweight-coreset"
+    groups: list[Group]
+
+    def __init__(self, settings: Any, task: Task) -> None:
+        super().__init__()
+        self.task = task
+
+    @classmethod
+    def fast(cls, task: Task) -> MethodSettings:
+        """Our recipe, tuned for accuracy per second."""
+        return MethodSettings()
+
+    @classmethod
+    def paper(cls, task: Task) -> MethodSettings:
+        """The authors' recipe."""
+        return cls.fast(task)
+
+    @classmethod
+    def paper_form(cls, task: Task) -> Mapping[str, Any]:
+        """Settings of the form that belong to the authors' recipe."""
+        return {}
+
+    @abstractmethod
+    def loss(self, synthetic: Batch, real: Batch, rng: Generator) -> Loss:
+        """One group's term. Changes no state."""
+
+    def prepare(self, real: RealData, seconds: float | None) -> None:
+        """Do repeatable work before the first step. `seconds` is what is left of `--time`."""
+
+    def advance(self, synthetic: Batch, step: int, rng: Generator) -> None:
+        """Change state after a step, for example by training a network."""
+
+    def parameter_groups(self) -> list[ParameterGroup]:
+        """Values of the method's own that the optimiser should learn."""
+        return []
+
+    def first_targets(self, targets: Tensor) -> Tensor:
+        return targets
+
+    def final_targets(self, synthetic: Batch, real: RealData, rng: Generator) -> Tensor:
+        return synthetic.target
+
+    def recipe(self, examples: int) -> Recipe:
+        """The training that the set is made for."""
+        return replace(quick_recipe(self.task.shape[0]), flip=self.task.mirror_safe)
+
+    def predictor(self, synthetic: Batch, rng: Generator) -> Callable[[Tensor], Tensor] | None:
+        """For kernel methods, the classifier that needs no network training."""
+        return None
+
+
+class Form(nn.Module, ABC):
+    """How the budget is spent: the stored values, and the examples that they decode to."""
+
+    settings_type: ClassVar[type[Settings]] = Settings
+
+    def __init__(self, settings: Any, task: Task, space: Space, start: Tensor) -> None:
+        """`start` holds `starts(...)` images of each class in turn, on the pixel scale."""
+        super().__init__()
+        self.task, self.whiten, self.unwhiten = task, space.__call__, space.undo
+
+    @classmethod
+    def preset(cls, name: str, task: Task) -> Settings:
+        return cls.settings_type()
+
+    @classmethod
+    @abstractmethod
+    def starts(cls, settings: Any, task: Task) -> int:
+        """How many starting images each class needs. Refuses a budget that is too small."""
+
+    @abstractmethod
+    def codes(self) -> dict[str, Tensor]:
+        """Everything that the file stores."""
+
+    @staticmethod
+    @abstractmethod
+    def decode(codes: Mapping[str, Tensor], shape: Shape) -> Tensor:
+        """Return the examples on the pixel scale, equally many of each class in turn."""
+
+    @abstractmethod
+    def parameter_groups(self, lr: float) -> list[ParameterGroup]: ...
+
+    def forward(self) -> Tensor:
+        """The examples as networks see them."""
+        return self.whiten(self.decode(self.codes(), self.task.shape))
+
+    def examples_per_label(self) -> int:
+        """How many neighbouring examples share one row of learned labels."""
+        return 1
+
+    def clamp(self, low: float, high: float) -> None:
+        """Move the decoded pixels into a range, if the form can."""
+
+    def penalty(self, synthetic: Batch, rng: Generator) -> Tensor | None:
+        return None
+
+    def advance(self, synthetic: Batch, rng: Generator) -> None:
+        """Change state after a step."""
+
+
+class Selection(NamedTuple):
+    indices: Tensor  # [n] distinct rows
+    weights: Tensor  # [n], summing to about 1: a weighted sum over the rows estimates the mean of all
+
+
+Selector = Callable[[Tensor, int, Generator], Selection]
+
+
+class Members(Protocol):
+    """The training images of one class, as an init sees them."""
+
+    @property
+    def space(self) -> Space: ...
+    def __len__(self) -> int: ...
+    def images(self, rows: Tensor) -> Tensor: ...
+    def features(self, rows: Tensor) -> Tensor: ...
+
+
+Init = Callable[[Members, int, Generator], Tensor]
+
+
+class Sampler(nn.Module, ABC):
+    """Chooses the real examples of each batch."""
+
+    def __init__(self, examples: int) -> None:
+        super().__init__()
+
+    @abstractmethod
+    def draw(self, candidates: Tensor, prior: Tensor | None, count: int, rng: Generator) -> tuple[Tensor, Tensor]:
+        """Return indices and weights whose weighted mean is unbiased for the mean under `prior`.
+
+        `prior` gives each candidate's probability; None means that all are equal.
+        """
+
+    def observe(self, index: Tensor, scores: Tensor) -> None:
+        """Learn how hard the examples just used were."""

@@ -1,0 +1,35 @@
+"""The error that users can act on."""
+
+from collections.abc import Iterable, Mapping
+from difflib import get_close_matches
+from itertools import islice
+from numbers import Integral
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+class InputError(ValueError):
+    """Bad data or settings. The message names the cause and the remedy."""
+
+
+def choose(kind: str, name: str, table: Mapping[str, T]) -> T:
+    """Look `name` up, or refuse with the names that exist."""
+    if isinstance(name, str) and name in table:
+        return table[name]
+    guesses = get_close_matches(str(name), list(table), n=1)
+    hint = f" Did you mean {guesses[0]!r}?" if guesses else ""
+    raise InputError(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(table) or '(none)'}.")
+
+
+def first_few(items: Iterable[object], limit: int = 5) -> str:
+    """List the first items of a possibly long collection, for a message."""
+    shown = [repr(item) for item in islice(items, limit + 1)]
+    return ", ".join(shown[:limit]) + (" and more" if len(shown) > limit else "")
+
+
+def require_whole(name: str, value: object, at_least: int) -> int:
+    """Return `value` as an int, or refuse it."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < at_least:
+        raise InputError(f"{name} must be a whole number of at least {at_least}, not {value!r}.")
+    return int(value)

@@ -1,0 +1,77 @@
+"""Where caches live, and writes that either finish or leave nothing behind."""
+
+import hashlib
+import json
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from boildown.core.errors import InputError
+
+PathLike = str | os.PathLike[str]
+
+
+def cache_folder(kind: str) -> Path:
+    """Return a folder of the cache, which only its owner can read: it holds copies of users' images."""
+    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "boildown"
+    folder = Path(os.environ.get("BOILDOWN_CACHE") or default).expanduser() / kind
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(
+            f"Cannot create the cache folder {folder}: {error.strerror}. Set BOILDOWN_CACHE to a writable folder."
+        ) from error
+    return folder
+
+
+def digest(*parts: object) -> str:
+    """Return a short, stable hash of JSON-like values."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:32]
+
+
+def claim_output(path: PathLike, overwrite: bool) -> Path:
+    """Check, before any work, that `path` can be written and that nothing would be lost."""
+    target = Path(path).expanduser()
+    if target.is_dir():
+        if any(target.iterdir()):
+            raise InputError(f"{target} is a folder that is not empty. Name a new one.")
+    elif target.exists() and not overwrite:
+        raise InputError(f"{target} already exists. Choose another name, or pass --overwrite to replace it.")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        probe = _sibling(target)
+        probe.touch()
+        probe.unlink()
+    except OSError as error:
+        raise InputError(f"Cannot write to {target.parent}: {error.strerror}. Choose another place.") from error
+    return target
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a temporary name to fill with a file or folder, then move it to `path` in one step."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = _sibling(path)
+    try:
+        yield temporary
+        if temporary.is_file():
+            with temporary.open("rb+") as written:
+                os.fsync(written.fileno())
+        os.replace(temporary, path)
+    finally:
+        if temporary.is_dir():
+            shutil.rmtree(temporary, ignore_errors=True)
+        temporary.unlink(missing_ok=True)
+
+
+def _sibling(path: Path) -> Path:
+    return path.parent / f".{digest(path.name)[:12]}.{secrets.token_hex(4)}.part"
+
+
+def remove_leftovers(path: Path) -> None:
+    """Delete what a killed write of `path` left. Only the holder of a lock on `path` may call this."""
+    for leftover in path.parent.glob(f".{digest(path.name)[:12]}.*.part"):
+        leftover.unlink(missing_ok=True)

@@ -1,0 +1,87 @@
+"""The values that pass between the parts of a run."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from boildown.core.hardware import Hardware
+
+Shape = tuple[int, int, int]
+NetworkFactory = Callable[[], nn.Module]
+
+
+@dataclass(frozen=True)
+class Task:
+    """What presets may depend on: the data's shape and the budget, never its name."""
+
+    shape: Shape
+    counts: tuple[int, ...]  # Training images in each class.
+    ipc: int
+    hardware: Hardware
+    seed: int = 0
+    mirror_safe: bool = False  # Whether a mirrored image still looks like its class.
+    factories: dict[str, NetworkFactory] = field(default_factory=dict)  # The user's own networks, by name.
+
+    @property
+    def classes(self) -> int:
+        return len(self.counts)
+
+    @property
+    def values(self) -> int:
+        """Values in one image."""
+        return math.prod(self.shape)
+
+    @property
+    def examples(self) -> int:
+        """Images that the budget would hold as plain pixels."""
+        return self.ipc * self.classes
+
+    @property
+    def colour(self) -> bool:
+        return self.shape[0] == 3
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Real or synthetic examples, whitened."""
+
+    x: Tensor  # [n, C, H, W]
+    target: Tensor  # [n, classes], centred on zero
+    label: Tensor  # [n]
+    weight: Tensor  # [n], with expectation 1
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def __getitem__(self, rows: Tensor | slice) -> "Batch":
+        return Batch(self.x[rows], self.target[rows], self.label[rows], self.weight[rows])
+
+    def detach(self) -> "Batch":
+        return replace(self, x=self.x.detach(), target=self.target.detach())
+
+    @staticmethod
+    def of(x: Tensor, label: Tensor, target: Tensor) -> "Batch":
+        """Return a batch in which every example weighs the same."""
+        return Batch(x, target, label, torch.ones(len(x), dtype=x.dtype, device=x.device))
+
+
+class Group(NamedTuple):
+    """One independent term of a method's loss, and the real examples that it needs."""
+
+    classes: range
+    real: int
+    draw: str = "natural"  # `natural`, `balanced` (classes equally likely) or `per-class` (`real` of each, in order).
+
+
+class Loss(NamedTuple):
+    value: Tensor
+    scores: Tensor | None = None  # Detached difficulty of each real example, for the loss sampler.
+
+
+def centred_targets(label: Tensor, classes: int) -> Tensor:
+    """One-hot rows minus 1/classes."""
+    return nn.functional.one_hot(label, classes).float() - 1 / classes

@@ -1,0 +1,88 @@
+"""Nested tensors and JSON in one checksummed safetensors file. Sets, checkpoints and experts all use it."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from boildown.core.errors import InputError
+from boildown.core.files import atomic
+
+# safetensors writes several metadata keys in no fixed order, so everything goes under one.
+_KEY = "boildown"
+
+
+def write(path: Path, kind: str, version: int, content: Mapping[str, Any]) -> None:
+    """Write `content`: dicts and lists, with tensors and JSON values at the leaves."""
+    tensors: dict[str, Tensor] = {}
+    header = {"kind": kind, "version": version, "content": _split(content, "", tensors)}
+    header["sha256"] = _checksum(header, tensors)
+    with atomic(path) as temporary:
+        temporary.touch()
+        mode = temporary.stat().st_mode  # save_file may make the file private; users expect their umask.
+        try:
+            save_file(tensors, temporary, metadata={_KEY: _canonical(header)})
+        except SafetensorError as error:
+            raise OSError(f"Cannot write {path}: {error}") from error
+        temporary.chmod(mode)
+
+
+def read(path: Path, kind: str, version: int) -> dict[str, Any]:
+    """Return what `write` was given, or refuse a foreign, newer or damaged file."""
+    foreign = f"{path} is not a boildown {kind}, or is damaged"
+    remedy = "Use a whole file that boildown wrote."
+    if not path.is_file():
+        raise InputError(f"There is no file at {path}. Check the path of the {kind}.")
+    try:
+        with safe_open(path, framework="pt") as file:
+            header = json.loads((file.metadata() or {}).get(_KEY, "{}"))
+            if not isinstance(header, dict) or header.get("kind") != kind:
+                raise ValueError("it lacks the header")
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+    except (SafetensorError, OSError, ValueError) as error:
+        raise InputError(f"{foreign}: {error}. {remedy}") from error
+    if header.get("version") != version:
+        raise InputError(
+            f"{path} has format version {header.get('version')}, and this boildown reads {version}. Upgrade boildown."
+        )
+    if header.pop("sha256", None) != _checksum(header, tensors):
+        raise InputError(f"{path} is damaged: its checksum does not match. {remedy}")
+    return _join(header["content"], tensors)
+
+
+def _split(value: Any, name: str, tensors: dict[str, Tensor]) -> Any:
+    if isinstance(value, Tensor):
+        tensors[name] = value.detach().cpu().clone(memory_format=torch.contiguous_format)
+        return {"$tensor": name}
+    prefix = f"{name}/" if name else ""
+    if isinstance(value, Mapping):
+        return {key: _split(item, f"{prefix}{key}", tensors) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_split(item, f"{prefix}{i}", tensors) for i, item in enumerate(value)]
+    return value
+
+
+def _join(value: Any, tensors: Mapping[str, Tensor]) -> Any:
+    if isinstance(value, dict):
+        if "$tensor" in value:
+            return tensors[value["$tensor"]]
+        return {key: _join(item, tensors) for key, item in value.items()}
+    return [_join(item, tensors) for item in value] if isinstance(value, list) else value
+
+
+def _canonical(header: Mapping[str, Any]) -> str:
+    return json.dumps(header, sort_keys=True, separators=(",", ":"))
+
+
+def _checksum(header: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> str:
+    total = hashlib.sha256(_canonical(header).encode())
+    for name, tensor in sorted(tensors.items()):
+        total.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())
+        total.update(tensor.reshape(-1).view(torch.uint8).numpy().data)
+    return total.hexdigest()

@@ -1,0 +1,1 @@
+"""Readers for labelled images, and the memory-mapped cache that they fill."""

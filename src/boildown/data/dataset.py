@@ -1,0 +1,75 @@
+"""A corpus as torch datasets."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import Dataset
+
+from boildown.data.corpus import Corpus, Part
+
+_CHUNK_VALUES = 1 << 20
+
+
+class Split(Dataset[tuple[Tensor, int]]):
+    """Pairs of a float32 [C, H, W] image in [0, 1] and its class number."""
+
+    def __init__(self, part: Part, classes: list[str], shape: tuple[int, int, int]) -> None:
+        self.part, self.classes, self.shape = part, classes, shape
+        self.labels = torch.from_numpy(part.labels)
+
+    def __len__(self) -> int:
+        return len(self.part)
+
+    def __getitem__(self, index: int) -> tuple[Tensor, int]:
+        return self.images(torch.tensor([int(index)]))[0], int(self.labels[index])
+
+    def images(self, index: Tensor, device: torch.device | None = None) -> Tensor:
+        """Return [n, C, H, W] for a vector of indices."""
+        stored = torch.from_numpy(self.part.stored(index.numpy(), self.shape[0]))
+        return stored.to(device).float().div_(self.part.scale)
+
+    def chunks(self, index: Tensor | None = None, values: int = _CHUNK_VALUES) -> Iterator[Tensor]:
+        """Yield the images at `index`, or all of them, about `values` numbers at a time."""
+        index = torch.arange(len(self)) if index is None else index
+        for piece in index.split(max(1, values // int(np.prod(self.shape)))):
+            yield self.images(piece)
+
+    def spread(self, most: int) -> Tensor:
+        """The indices of up to `most` images, the same on every call."""
+        if len(self) <= most:
+            return torch.arange(len(self))
+        return torch.randperm(len(self), generator=torch.Generator().manual_seed(0))[:most].sort().values
+
+    @cached_property
+    def members(self) -> tuple[Tensor, ...]:
+        """The indices of each class's images."""
+        counts = self.labels.bincount(minlength=len(self.classes))
+        return self.labels.argsort(stable=True).split(counts.tolist())
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return self.part.fingerprint()
+
+
+class Data:
+    """A dataset that has been read: `.train`, `.test` and `.classes`."""
+
+    def __init__(self, corpus: Corpus) -> None:
+        self.corpus, self.classes, self.shape = corpus, corpus.classes, corpus.shape
+        train = corpus.parts["train"]
+        self.train = Split(train, self.classes, self.shape)
+        self.test = Split(corpus.test or train.subset(np.arange(0)), self.classes, self.shape)
+
+    def describe(self) -> str:
+        test = "test" if self.corpus.thresholds is None else "held-out"
+        skipped = sum(self.corpus.skipped.values())
+        return (
+            f"{len(self.train):,} training and {len(self.test):,} {test} images of shape {list(self.shape)} "
+            f"in {len(self.classes):,} classes" + (f" (skipped: {skipped:,})" if skipped else "")
+        )
+
+    def __repr__(self) -> str:
+        return f"Data({self.describe()})"

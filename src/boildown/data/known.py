@@ -1,0 +1,115 @@
+"""Datasets that have a name: where they come from, and how a download is checked."""
+
+import hashlib
+import http.client
+import os
+import urllib.request
+from pathlib import Path
+from typing import NamedTuple
+
+from filelock import FileLock
+
+from boildown.core.errors import InputError
+from boildown.core.files import atomic, cache_folder
+from boildown.core.progress import announce
+from boildown.data.listing import stamp_of
+
+
+class Known(NamedTuple):
+    bases: tuple[str, ...]
+    files: dict[str, str]  # Name, and its SHA-256 or MD5.
+    classes: tuple[str, ...] | None = None
+
+
+_TORONTO, _FASTAI = ("https://www.cs.toronto.edu/~kriz/",), ("https://s3.amazonaws.com/fast-ai-imageclas/",)
+KNOWN = {
+    "mnist": Known(
+        ("https://ossci-datasets.s3.amazonaws.com/mnist/", "https://storage.googleapis.com/cvdf-datasets/mnist/"),
+        {
+            "train-images-idx3-ubyte.gz": "440fcabf73cc546fa21475e81ea370265605f56be210a4024d2ca8f203523609",
+            "train-labels-idx1-ubyte.gz": "3552534a0a558bbed6aed32b30c495cca23d567ec52cac8be1a0730e8010255c",
+            "t10k-images-idx3-ubyte.gz": "8d422c7b0a1c1c79245a5bcf07fe86e33eeafee792b84584aec276f5a2dbc4e6",
+            "t10k-labels-idx1-ubyte.gz": "f7ae60f92e00ec6debd23a6088c31dbd2371eca3ffa0defaefb259924204aec6",
+        },
+    ),
+    "fashion-mnist": Known(
+        (
+            "https://raw.githubusercontent.com/zalandoresearch/fashion-mnist/master/data/fashion/",
+            "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com/",
+        ),
+        {
+            "train-images-idx3-ubyte.gz": "3aede38d61863908ad78613f6a32ed271626dd12800ba2636569512369268a84",
+            "train-labels-idx1-ubyte.gz": "a04f17134ac03560a47e3764e11b92fc97de4d1bfaf8ba1a3aa29af54cc90845",
+            "t10k-images-idx3-ubyte.gz": "346e55b948d973a97e58d2351dde16a484bd415d4595297633bb08f03db6a073",
+            "t10k-labels-idx1-ubyte.gz": "67da17c76eaffca5446c3361aaab5c3cd6d1c2608764d35dfb1850b086bf8dd5",
+        },
+        ("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot"),
+    ),
+    "cifar10": Known(
+        _TORONTO, {"cifar-10-binary.tar.gz": "c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd"}
+    ),
+    "cifar100": Known(
+        _TORONTO, {"cifar-100-binary.tar.gz": "58a81ae192c23a4be8b1804d68e518ed807d710a4eb253b1f2a199162a40d8ec"}
+    ),
+    "tiny-imagenet": Known(
+        ("https://cs231n.stanford.edu/", "http://cs231n.stanford.edu/"),
+        {"tiny-imagenet-200.zip": "6198c8ae015e2b3e007c7841da39ec069199b9aa3bfa943a462022fe5e43c821"},
+    ),
+    "cub200": Known(
+        ("https://data.caltech.edu/records/65de6-vp158/files/",),
+        {"CUB_200_2011.tgz": "97eceeb196236b17998738112f37df78"},
+    ),
+    "imagenette": Known(_FASTAI, {"imagenette2-160.tgz": "e793b78cc4c9e9a4ccc0c1155377a412"}),
+    "imagewoof": Known(_FASTAI, {"imagewoof2-160.tgz": "3d200a7be99704a0d7509be2a9fbfe15"}),
+}
+NAMES = ("digits", *KNOWN)
+
+
+def fetch(name: str) -> Path:
+    """Return the folder that holds a known dataset's checked files, downloading those that are missing."""
+    known, folder = KNOWN[name], cache_folder("downloads") / name
+    mirror = os.environ.get("BOILDOWN_MIRROR")
+    bases = (f"{mirror.rstrip('/')}/{name}/",) if mirror else known.bases
+    folder.mkdir(exist_ok=True)
+    checked, paths = folder.with_suffix(".checked"), [str(folder / file) for file in known.files]
+    with FileLock(folder.with_suffix(".lock")):
+        if checked.exists() and checked.read_text() == stamp_of(paths):
+            return folder
+        for file, checksum in known.files.items():
+            if (folder / file).exists():
+                if not _matches(folder / file, checksum):
+                    raise InputError(
+                        f"{folder / file} does not have the published checksum. Delete it to download it again, "
+                        "or pass its folder as the data to use it as it is."
+                    )
+            elif failure := _download(bases, folder / file, checksum):
+                missing = ", ".join(bases[0] + other for other in known.files if not (folder / other).exists())
+                raise InputError(f"Cannot download {name}: {failure}. Fetch {missing} yourself, into {folder}.")
+        checked.write_text(stamp_of(paths))
+    return folder
+
+
+def _matches(path: Path, checksum: str) -> bool:
+    algorithm = "sha256" if len(checksum) == 64 else "md5"
+    with path.open("rb") as file:
+        found = hashlib.file_digest(file, lambda: hashlib.new(algorithm, usedforsecurity=False))
+    return found.hexdigest() == checksum
+
+
+def _download(bases: tuple[str, ...], path: Path, checksum: str) -> str | None:
+    """Try each address in turn. Return why the last one failed, or None on success."""
+    failure = None
+    for base in bases:
+        try:
+            with atomic(path) as temporary:
+                with urllib.request.urlopen(base + path.name, timeout=20) as reply, temporary.open("wb") as file:
+                    total = int(reply.headers.get("Content-Length", 0))
+                    while chunk := reply.read(1 << 20):
+                        file.write(chunk)
+                        announce("Downloading", file.tell() / total if total else None, path.name)
+                if not _matches(temporary, checksum):
+                    raise ValueError(f"{path.name} arrived with the wrong checksum")
+            return None
+        except (OSError, ValueError, http.client.HTTPException) as error:
+            failure = str(error)
+    return failure

@@ -1,0 +1,88 @@
+"""Rows of a CSV file as spreadsheets save it, and of Hugging Face's other metadata files."""
+
+import csv
+import json
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from boildown.core.errors import InputError
+
+Row = tuple[int, list[str]]  # Its line number, and its cells.
+_DELIMITERS = ",;\t|"
+_LOOKAHEAD = 50
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """A table without its blank rows, empty margin, stray spaces and title. The header, if any, comes first."""
+
+    path: Path
+
+    def rows(self) -> Iterator[Row]:
+        suffix = self.path.suffix.lower()
+        return self._records() if suffix in (".jsonl", ".parquet") else self._csv()
+
+    def _records(self) -> Iterator[Row]:
+        if self.path.suffix.lower() == ".parquet":
+            import pyarrow.parquet as pq
+
+            records = pq.read_table(self.path).to_pylist()
+        else:
+            records = [json.loads(line) for line in self._lines() if line.strip()]
+        columns = list(dict.fromkeys(key for record in records for key in record))
+        yield 0, columns
+        for line, record in enumerate(records, start=1):
+            values = [record.get(column) for column in columns]
+            yield line, ["" if value is None else str(value) for value in values]
+
+    def _lines(self) -> Iterator[str]:
+        try:
+            with self.path.open(encoding="utf-8-sig", newline="") as file:
+                yield from file
+        except UnicodeDecodeError as error:
+            raise InputError(f"{self.path.name} is not UTF-8 text. Save it again as CSV UTF-8.") from error
+
+    def _split(self, delimiter: str) -> Iterator[Row]:
+        reader = csv.reader(self._lines(), delimiter=delimiter, skipinitialspace=True)
+        try:
+            for cells in reader:
+                if any(cells := list(map(str.strip, cells))):
+                    yield reader.line_num, cells
+        except csv.Error as error:
+            raise InputError(
+                f"Cannot read line {reader.line_num} of {self.path.name}: {error}. Check its quotes."
+            ) from error
+
+    def _csv(self) -> Iterator[Row]:
+        previews = {}
+        for delimiter in _DELIMITERS:
+            try:
+                previews[delimiter] = [cells for _, cells in islice(self._split(delimiter), _LOOKAHEAD)]
+            except InputError:
+                if delimiter == _DELIMITERS[-1] and not previews:
+                    raise
+        # The true delimiter gives the most rows of one width. Decimal commas can tie with it; they lose.
+        delimiter = max(reversed(previews), key=lambda mark: _regularity(previews[mark]))
+        preview = previews[delimiter]
+        if not preview:
+            raise InputError(f"{self.path.name} is empty. Give it a row for each image.")
+        usual = Counter(map(_filled, preview[len(preview) // 2 :])).most_common(1)[0][0]
+        # Above the table there may be a title or a note, which fills fewer cells than a row does.
+        title = next(i for i, cells in enumerate(preview) if _filled(cells) >= min(usual, max(2, usual - 1)))
+        used = [i for cells in preview[title:] for i, cell in enumerate(cells) if cell]
+        first, end = min(used), max(used) + 1
+        for line, cells in islice(self._split(delimiter), title, None):
+            if any(cells[end:]):
+                raise InputError(f"Line {line} of {self.path.name} has more cells than the others. Check its quotes.")
+            yield line, cells[first:end] + [""] * (end - len(cells))
+
+
+def _filled(cells: list[str]) -> int:
+    return len(cells) - cells.count("")
+
+
+def _regularity(rows: list[list[str]]) -> int:
+    return max(Counter(len(cells) for cells in rows if len(cells) > 1).values(), default=0)

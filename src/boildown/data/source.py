@@ -1,0 +1,74 @@
+"""From whatever the user calls their data to a corpus with a training and a test split."""
+
+import logging
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from boildown.core.errors import InputError
+from boildown.data.cache import read_once, read_path
+from boildown.data.corpus import Corpus
+from boildown.data.holdout import hold_out, rejoin
+from boildown.data.sizes import Size
+
+log = logging.getLogger(__name__)
+
+
+def open_source(source: Any, size: Size | None, test: Any = None) -> Corpus:
+    """Read `source`. Its test split is `test`, its own, or else a stratified hold-out."""
+    corpus = _trainable(_read(source, size))
+    if test is not None:
+        corpus, extra = rejoin(corpus), rejoin(_read(test, corpus.shape[1:]))
+        part = (extra.test or extra.parts["train"]).relabelled(extra.classes, corpus.classes, "The test data")
+        return replace(corpus, parts={"train": corpus.parts["train"], "test": part})
+    return hold_out(corpus) if len(corpus.parts) == 1 else corpus
+
+
+def _read(source: Any, size: Size | None) -> Corpus:
+    if isinstance(source, str | os.PathLike):
+        return _read_named(source, size)
+
+    from boildown.data.dataset import Data
+    from boildown.data.readers.memory import read_memory
+
+    if isinstance(source, Data):
+        if size not in (None, source.shape[1:]):
+            raise InputError(
+                f"This data was read at {source.shape[2]}x{source.shape[1]}, but {size and size[1]}x{size and size[0]} "
+                "is needed. Read it again with that size, or pass its path."
+            )
+        return source.corpus
+    return read_once(read_memory(source), size)
+
+
+def _read_named(source: str | os.PathLike[str], size: Size | None) -> Corpus:
+    path = Path(source).expanduser()
+    if os.fspath(source) and os.path.exists(path):
+        return read_path(path, size)
+
+    from boildown.data import known
+
+    name = source.lower() if isinstance(source, str) else ""
+    if name == "digits":
+        from boildown.data.readers.memory import read_digits
+
+        return read_once(read_digits(), size)
+    if name in known.KNOWN:
+        return read_path(known.fetch(name), size, known.KNOWN[name].classes)
+    raise InputError(
+        f"There is no file or folder {os.fspath(source)!r}. Check the path, or use a name: {', '.join(known.NAMES)}."
+    )
+
+
+def _trainable(corpus: Corpus) -> Corpus:
+    """Keep the classes that have training images, and check that no other split needs more."""
+    classes = [name for name, count in zip(corpus.classes, corpus.counts("train"), strict=True) if count]
+    if len(classes) < 2:
+        raise InputError(f"The training data has only one class, {classes[0]!r}. boildown needs at least two classes.")
+    parts = {
+        split: part.relabelled(corpus.classes, classes, f"The {split} split") for split, part in corpus.parts.items()
+    }
+    if corpus.pixel_range != (0, 1):
+        log.info("Pixel values run from %.3g to %.3g, and are kept on that scale.", *corpus.pixel_range)
+    return replace(corpus, classes=classes, parts=parts)

@@ -1,0 +1,1 @@
+"""The one distillation loop, with its schedule and checkpoints."""

@@ -1,0 +1,94 @@
+"""Keep a run's state beside its output, so that the same command carries on."""
+
+import signal
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+from torch import nn
+
+from boildown.core import tensorfile
+from boildown.core.errors import InputError
+from boildown.core.files import remove_leftovers
+
+_VERSION = 1
+
+
+class Checkpoint:
+    def __init__(self, output: Path, identity: Mapping[str, Any]) -> None:
+        """`identity` holds everything that must not change between two sittings of one run."""
+        self.path, self.identity = path_for(output), identity
+
+    def restore(self, state: nn.Module) -> float:
+        """Load the saved state if there is one, and return how far through its schedule it was."""
+        if not self.path.exists():
+            return 0.0
+        restart = f"Delete {self.path} to start again."
+        try:
+            saved = tensorfile.read(self.path, "checkpoint", _VERSION)
+        except InputError as error:
+            raise InputError(f"The checkpoint is damaged, or from another version. {restart}") from error
+        before = saved["identity"]
+        changed = [
+            "the data" if name == "data" else f"{name} (was {before.get(name)!r}, now {self.identity.get(name)!r})"
+            for name in {**before, **self.identity}
+            if before.get(name) != self.identity.get(name)
+        ]
+        if changed:
+            raise InputError(
+                f"An unfinished run at this output differs in {', '.join(changed[:6])}. "
+                f"Repeat its command to finish it. {restart[:-1]}, or choose another output."
+            )
+        state.load_state_dict(saved["state"])
+        return saved["progress"]
+
+    def save(self, state: nn.Module, progress: float) -> None:
+        content = {"identity": self.identity, "progress": progress, "state": state.state_dict()}
+        tensorfile.write(self.path, "checkpoint", _VERSION, content)
+
+
+def path_for(output: Path) -> Path:
+    return output.with_name(output.name + ".checkpoint")
+
+
+@contextmanager
+def sole_writer(output: Path) -> Iterator[None]:
+    """Refuse a second run aimed at the same output, and clear what a killed one left half written."""
+    path = output.with_name(f".{output.name}.lock")
+    lock = FileLock(path, timeout=0)
+    try:
+        lock.acquire()
+    except Timeout as error:
+        raise InputError(f"Another run is writing {output}. Wait for it, or choose another output.") from error
+    try:
+        remove_leftovers(output)
+        remove_leftovers(path_for(output))
+        yield
+    finally:
+        with suppress(OSError):
+            path.unlink()
+        lock.release()
+
+
+@contextmanager
+def deferred_stop() -> Iterator[threading.Event]:
+    """Turn the first Ctrl-C or SIGTERM into a flag, so that the step can end first. A second stops at once."""
+    asked = threading.Event()
+    if threading.current_thread() is not threading.main_thread():
+        yield asked
+        return
+
+    def handle(*_: object) -> None:
+        if asked.is_set():
+            raise KeyboardInterrupt
+        asked.set()
+
+    before = {number: signal.signal(number, handle) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield asked
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler or signal.SIG_DFL)

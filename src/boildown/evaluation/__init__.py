@@ -1,0 +1,1 @@
+"""Fixed protocols that say what a set is worth."""

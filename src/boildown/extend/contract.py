@@ -1,0 +1,101 @@
+"""The laws that every method must keep. The built-in methods pass the same checks as yours."""
+
+import copy
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from boildown.api.distilling import distill
+from boildown.api.planning import Request
+from boildown.api.reading import load, read
+from boildown.core.contracts import Method
+from boildown.core.randomness import stream
+from boildown.core.task import Shape
+from boildown.data.dataset import Data
+from boildown.engine.checkpoint import Checkpoint
+from boildown.engine.loop import Distiller
+from boildown.engine.run import build
+from boildown.training.preprocessing import fit_whitening
+
+
+def check_method(
+    method: type[Method],
+    settings: Mapping[str, Any] | None = None,
+    *,
+    form: str = "pixels",
+    preset: str = "fast",
+    shape: Shape = (3, 8, 12),
+    ipc: int = 2,
+) -> None:
+    """Run `method` for a few steps on generated data, and raise AssertionError if it breaks a law."""
+    labels = torch.arange(3).repeat(20)
+    rng = stream(0, "contract")
+    data = read(((torch.rand(3, *shape, generator=rng)[labels] + torch.rand(60, *shape, generator=rng)) / 2, labels))
+    overrides = {"width": 8, **(settings or {})}
+
+    def fresh() -> Distiller:
+        return _distiller(Request.of(ipc, None, method, form, preset, False, dict(overrides), 0, "cpu"), method, data)
+
+    with tempfile.TemporaryDirectory() as folder:
+        _check_loss_is_pure(fresh())
+        _check_resume(fresh(), fresh(), Checkpoint(Path(folder, "resume"), {}))
+        path = Path(folder, "set.safetensors")
+        options: dict[str, Any] = {"method": method, "form": form, "preset": preset, "set": overrides, "device": "cpu"}
+        small = distill(data, path, ipc=ipc, steps=2, check=False, **options)
+        _require(_same(load(path).images, small.images), "a saved set must load to the same images")
+        _require(small.stored_values <= ipc * 3 * small.images[0].numel(), "the set must keep to its budget")
+
+
+def _distiller(request: Request, method: type[Method], data: Data) -> Distiller:
+    plan = request.plan(data)
+    distiller = build(plan, method, data, fit_whitening(data.train, plan.settings.whitening))
+    distiller.method.prepare(distiller.real, None)
+    return distiller
+
+
+def _check_loss_is_pure(distiller: Distiller) -> None:
+    method, group = distiller.method, distiller.method.groups[0]
+    real, _ = distiller.real.draw(group, stream(0, "real"))
+    own = distiller.synthetic()[group.classes.start * distiller.per_class : group.classes.stop * distiller.per_class]
+    before = copy.deepcopy(method.state_dict())
+    first, second = (method.loss(own, real, stream(0, "loss")) for _ in range(2))
+    _require(_same(before, method.state_dict()), "loss must change no state; do that in advance")
+    _require(_same(first.value, second.value), "loss must draw random numbers only from its rng")
+    (gradient,) = torch.autograd.grad(first.value, own.x, materialize_grads=True)
+    _require(
+        bool(gradient.isfinite().all() and gradient.any()), "loss must give the images a finite, non-zero gradient"
+    )
+    if method.gives_scores:
+        _require(
+            first.scores is not None and first.scores.shape == (len(real),),
+            "there must be a score for each real example",
+        )
+
+
+def _check_resume(unbroken: Distiller, resumed: Distiller, checkpoint: Checkpoint) -> None:
+    for step in range(4):
+        if step == 2:
+            checkpoint.save(unbroken, 0.5)
+        unbroken.step(step / 4)
+    checkpoint.restore(resumed)
+    for step in (2, 3):
+        resumed.step(step / 4)
+    _require(
+        _same(unbroken.state_dict(), resumed.state_dict()), "all state must be in parameters, buffers or extra state"
+    )
+
+
+def _same(left: Any, right: Any) -> bool:
+    try:
+        torch.testing.assert_close(left, right, rtol=0, atol=0, equal_nan=True)
+    except AssertionError:
+        return False
+    return True
+
+
+def _require(holds: bool, law: str) -> None:
+    if not holds:
+        raise AssertionError(f"Broken law: {law}.")

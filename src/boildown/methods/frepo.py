@@ -1,0 +1,120 @@
+"""FRePo (Zhou, Nezhadarya and Ba, 2022): kernel ridge regression on the features of a pool of networks."""
+
+import math
+from dataclasses import dataclass
+from typing import final
+
+import torch
+from torch import Generator, Tensor, nn
+
+from boildown.core.contracts import Method, MethodSettings, ParameterGroup, affordable_steps
+from boildown.core.recipe import AUGMENTATIONS, Recipe, frepo_recipe
+from boildown.core.settings import setting
+from boildown.core.task import Batch, Group, Loss, Task
+from boildown.ops.augment import augment
+from boildown.ops.ridge import half_squared_errors, label_margin, platt_errors, ridge_weights
+from boildown.training.pool import ModelPool
+
+
+@dataclass(frozen=True, kw_only=True)
+class FRePoSettings(MethodSettings):
+    real_batch: int = setting(256, "Real images in each step.", at_least=1)
+    balance: bool = setting(True, "Draw every class equally often, however rare.")
+    ridge: float = setting(1e-3, "Regulariser, relative to the mean kernel diagonal.", at_least=1e-10)
+    platt: bool = setting(True, "Score predictions by cross-entropy at a learned temperature, not squared error.")
+    flip: bool = setting(False, "Append the mirrored set to the kernel.")
+    augment: str = setting("none", "Augmentation of the set before the kernel.", choices=AUGMENTATIONS)
+    pool_size: int = setting(4, "Networks in the pool; each step uses one.", at_least=1)
+    lifetime: int = setting(100, "Updates that a network gets before it is replaced.", at_least=0)
+    pool_lr: float = setting(1e-3, "Adam's rate for pool networks.", at_least=0)
+    pool_batch: int = setting(100, "Largest batch for pool networks.", at_least=1)
+    pool_every: int = setting(2, "Steps between updates of the pool.", at_least=1)
+    pool_augment: str = setting("frepo", "Augmentation while pool networks train.", choices=AUGMENTATIONS)
+    label_scaling: bool = setting(False, "Start labels at 1/sqrt(classes/10) of their size.")
+    recipe: str = setting("quick", "The protocol that the stored recipe follows.", choices=("quick", "frepo"))
+
+
+@final
+class FRePo(Method):
+    learns_labels = gives_scores = True
+    boost_init = "ntk-coreset"
+
+    def __init__(self, settings: FRePoSettings, task: Task) -> None:
+        super().__init__(settings, task)
+        self.settings = settings
+        self.groups = [Group(range(task.classes), settings.real_batch, "balanced" if settings.balance else "natural")]
+        training = Recipe(
+            network=settings.network,
+            width=settings.width,
+            lr=settings.pool_lr,
+            steps=1,
+            batch=settings.pool_batch,
+            augment=settings.pool_augment,
+            flip=task.mirror_safe,
+        )
+        self.pool = ModelPool(training, task, settings.pool_size, settings.lifetime)
+        self.log_scale = nn.Parameter(torch.tensor(math.log(8)))
+
+    @classmethod
+    def fast(cls, task: Task) -> FRePoSettings:
+        return FRePoSettings(
+            steps=affordable_steps(task, 1800),
+            label_lr=0.003,
+            augment="frepo" if task.colour else "none",
+        )
+
+    @classmethod
+    def paper(cls, task: Task) -> FRePoSettings:
+        return FRePoSettings(
+            steps=500_000,
+            network="conv-bn",
+            width=128,
+            optimiser="lamb",
+            image_lr=3e-4,
+            label_lr=3e-4,
+            final_lr=0.1,
+            whitening="zca",
+            clamp=False,
+            init="random",
+            max_examples=0,
+            real_batch=1024,
+            balance=False,
+            ridge=1e-6,
+            platt=False,
+            flip=task.colour and task.examples < 1000,
+            pool_size=10,
+            pool_lr=3e-4,
+            pool_batch=1000,
+            pool_every=1,
+            pool_augment="none",
+            label_scaling=True,
+            recipe="frepo",
+        )
+
+    def first_targets(self, targets: Tensor) -> Tensor:
+        return targets / math.sqrt(self.task.classes / 10) if self.settings.label_scaling else targets
+
+    def parameter_groups(self) -> list[ParameterGroup]:
+        return [([self.log_scale], 0.01)] if self.settings.platt else []
+
+    def loss(self, synthetic: Batch, real: Batch, rng: Generator) -> Loss:
+        settings, network = self.settings, self.pool.current
+        images, targets = augment(synthetic.x, settings.augment, self.task.mirror_safe, rng), synthetic.target
+        if settings.flip:
+            images, targets = torch.cat([images, images.flip(3)]), targets.repeat(2, 1)
+        predicted = network.embed(real.x) @ ridge_weights(network.embed(images), targets, settings.ridge)
+        if settings.platt:
+            errors = platt_errors(predicted, real.label, self.log_scale)
+        else:
+            errors = half_squared_errors(predicted, real.target)
+        return Loss((real.weight * errors).mean() - label_margin(synthetic.target), errors.detach())
+
+    def advance(self, synthetic: Batch, step: int, rng: Generator) -> None:
+        if step % self.settings.pool_every == 0:
+            self.pool.age(synthetic, rng)
+        self.pool.pick(rng)
+
+    def recipe(self, examples: int) -> Recipe:
+        if self.settings.recipe == "frepo":
+            return frepo_recipe(self.task.shape[0], examples)
+        return super().recipe(examples)

@@ -1,0 +1,1 @@
+"""Networks split into a feature body and a linear head."""

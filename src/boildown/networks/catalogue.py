@@ -1,0 +1,146 @@
+"""Build a network from its name."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+
+import torch
+from torch import Generator, nn
+
+from boildown.core.errors import InputError, choose
+from boildown.core.hardware import Hardware
+from boildown.core.plugins import import_object
+from boildown.core.randomness import as_global
+from boildown.core.task import NetworkFactory, Shape
+from boildown.networks import classics, convs
+from boildown.networks.network import Network
+
+_TRUNCATED_STD = 0.8796256610342398  # Of a unit normal cut at two standard deviations.
+
+
+def _each_layer(weighted: Callable[[nn.Conv2d | nn.Linear], None], network: nn.Module) -> None:
+    for layer in network.modules():
+        if isinstance(layer, nn.Conv2d | nn.Linear):
+            weighted(layer)
+        elif callable(reset := getattr(layer, "reset_parameters", None)):
+            reset()
+
+
+# Weights are drawn on the CPU in their logical order, so they do not depend on device or memory layout.
+
+
+def _lecun(layer: nn.Conv2d | nn.Linear) -> None:
+    edge = math.erf(math.sqrt(2))
+    truncated = torch.empty(layer.weight.shape).uniform_(-edge, edge).erfinv_() * math.sqrt(2)
+    layer.weight.copy_(truncated / _TRUNCATED_STD / math.sqrt(layer.weight[0].numel()))
+    if layer.bias is not None:
+        layer.bias.zero_()
+
+
+def _torch_default(layer: nn.Conv2d | nn.Linear) -> None:
+    bound = 1 / math.sqrt(layer.weight[0].numel())
+    for parameter in layer.parameters():
+        parameter.copy_(torch.empty(parameter.shape).uniform_(-bound, bound))
+
+
+def _gaussian(layer: nn.Conv2d | nn.Linear) -> None:
+    layer.weight.copy_(torch.randn(layer.weight.shape) * math.sqrt(2 / layer.weight[0].numel()))
+    if layer.bias is not None:
+        layer.bias.copy_(0.1 * torch.randn(layer.bias.shape))
+
+
+ARCHITECTURES: dict[str, tuple[Callable[[Shape, int], nn.Module], Callable[[nn.Conv2d | nn.Linear], None]]] = {
+    "conv": (convs.frepo_conv, _lecun),
+    "conv-bn": (partial(convs.frepo_conv, norm="batch"), _lecun),
+    "conv-in": (partial(convs.frepo_conv, norm="instance"), _lecun),
+    "convnet": (convs.dc_convnet, _torch_default),
+    "conv-rfad": (convs.rfad_conv, _gaussian),
+    "mlp": (classics.mlp, _lecun),
+    "alexnet": (classics.alexnet, _lecun),
+    "vgg11": (classics.vgg11, _lecun),
+    "resnet18": (classics.resnet18, _lecun),
+}
+
+
+def build_network(
+    name: str,
+    width: int,
+    shape: Shape,
+    classes: int,
+    hardware: Hardware,
+    rng: Generator,
+    factories: Mapping[str, NetworkFactory] | None = None,
+) -> Network:
+    """Build a freshly initialised network: one of `factories`, or a built-in one."""
+    with as_global(Generator()):  # Constructors draw weights, which must not disturb the caller's stream.
+        if factories and name in factories:
+            network = _wrap(name, factories[name], shape, classes)
+            network.foreign = True
+        elif name.startswith("own:"):
+            raise InputError(f"The recipe is for your own network {name[4:]}. Pass its factory as network.")
+        else:
+            architecture, draw = choose("network", name, ARCHITECTURES)
+            network = Network(architecture(shape, width), partial(_each_layer, draw), shape, classes, width)
+    network.reset(rng)
+    return network.on(hardware)
+
+
+def resolve_network(network: str | NetworkFactory) -> tuple[str, dict[str, NetworkFactory]]:
+    """Turn what the user gave (a name, `module:factory` or a function) into a name and its factory, if any.
+
+    Only the user's own arguments come through here. A name read from a file never imports anything.
+    """
+    if isinstance(network, nn.Module) or not (isinstance(network, str) or callable(network)):
+        raise InputError("network must be a name, or a function that returns a new nn.Module on each call.")
+    if not isinstance(network, str):
+        name = f"own:{getattr(network, '__name__', 'network')}"
+        return name, {name: network}
+    if ":" not in network:
+        for part in network.split(","):
+            choose("network", part.strip(), ARCHITECTURES)
+        return network, {}
+    name = f"own:{network.rpartition(':')[2]}"  # Without the path, which must not reach the set's file.
+    return name, {name: import_object(network)}
+
+
+def resolve_networks(
+    networks: str | NetworkFactory | Sequence[str | NetworkFactory] | None,
+) -> tuple[list[str], dict[str, NetworkFactory]]:
+    """Resolve any number of networks, giving each of the user's own a distinct name."""
+    names: list[str] = []
+    factories: dict[str, NetworkFactory] = {}
+    for network in [networks] if isinstance(networks, str) or callable(networks) else networks or ():
+        name, own = resolve_network(network)
+        if own:
+            distinct = f"{name} {len(names) + 1}" if name in factories else name
+            factories[distinct], name = own[name], distinct
+        names += [name] if own else [part.strip() for part in name.split(",")]
+    return names, factories
+
+
+def _headless(name: str, factory: NetworkFactory) -> nn.Module:
+    model = factory()
+    if not isinstance(model, nn.Module):
+        raise InputError(f"The network factory {name!r} must return an nn.Module, not {type(model).__name__}.")
+    if isinstance(model, nn.Linear):
+        return nn.Flatten()
+    linear = [path for path, layer in model.named_modules() if isinstance(layer, nn.Linear)]
+    if linear:
+        model.set_submodule(linear[-1], nn.Identity())
+    return model
+
+
+def _wrap(name: str, factory: NetworkFactory, shape: Shape, classes: int) -> Network:
+    """Use a user's model as a body: its last linear layer gives way to a head of the right size."""
+
+    def initialise(network: nn.Module) -> None:
+        network.get_submodule("body").load_state_dict(_headless(name, factory).state_dict())
+        _each_layer(_torch_default, network.get_submodule("head"))
+
+    body = _headless(name, factory)
+    try:
+        return Network(body, initialise, shape, classes, width=64)
+    except (RuntimeError, AssertionError) as error:
+        raise InputError(
+            f"The network {name!r} does not take images of shape {list(shape)}: {error}. Change it, or --size."
+        ) from error

@@ -1,0 +1,50 @@
+"""The small convolutional families of the distillation literature."""
+
+import math
+
+from torch import nn
+
+from boildown.core.task import Shape
+from boildown.networks.layers import InstanceNorm, Pool
+
+
+def depth_for(shape: Shape) -> int:
+    """Blocks that bring an image down to about 4 x 4: 3 at 32 px, 4 at 64 px, 5 at 128 px."""
+    _, height, width = shape
+    wanted = max(2, round(math.log2(height * width) / 2) - 2)
+    return min(wanted, int(math.log2(min(height, width))))
+
+
+def _first_convolution(shape: Shape, width: int) -> nn.Conv2d:
+    # The papers pad grey input by 3, which turns 28 px into 32 px.
+    return nn.Conv2d(shape[0], width, 3, padding=3 if shape[0] == 1 else 1)
+
+
+def frepo_conv(shape: Shape, width: int, norm: str = "none") -> nn.Module:
+    """FRePo's Conv: (norm), convolution, ReLU and pooling, doubling the width in each block."""
+    layers: list[nn.Module] = [_first_convolution(shape, width), nn.ReLU(inplace=True), Pool()]
+    for block in range(depth_for(shape) - 1):
+        channels = width << block
+        if norm == "batch":
+            layers.append(nn.BatchNorm2d(channels, momentum=0.9))  # The authors' 0.1 is in Flax's convention.
+        elif norm == "instance":
+            layers.append(InstanceNorm(channels))
+        layers += [nn.Conv2d(channels, 2 * channels, 3, padding=1), nn.ReLU(inplace=True), Pool()]
+    return nn.Sequential(*layers)
+
+
+def dc_convnet(shape: Shape, width: int) -> nn.Module:
+    """DC's ConvNet: convolution, instance norm, ReLU and pooling, at one width."""
+    layers: list[nn.Module] = []
+    for block in range(depth_for(shape)):
+        convolution = nn.Conv2d(width, width, 3, padding=1) if block else _first_convolution(shape, width)
+        layers += [convolution, InstanceNorm(width, nn.ReLU(inplace=True), Pool())]
+    return nn.Sequential(*layers)
+
+
+def rfad_conv(shape: Shape, width: int) -> nn.Module:
+    """RFAD's random-feature network: no norm, one width."""
+    layers: list[nn.Module] = []
+    for block in range(depth_for(shape)):
+        layers += [nn.Conv2d(width if block else shape[0], width, 3, padding=1), nn.ReLU(inplace=True), Pool()]
+    return nn.Sequential(*layers)

@@ -1,0 +1,1 @@
+"""Mathematics as free functions and small modules."""

@@ -1,0 +1,122 @@
+"""Differentiable augmentation. A draw is an object, so two batches can share it."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Generator, Tensor
+from torch.nn import functional
+
+from boildown.core.randomness import below
+
+View = Callable[[Tensor], Tensor]
+
+
+def draw_view(family: str, flip: bool, count: int, rng: Generator) -> View:
+    """Pick one operation of `family`, with parameters for `count` images. A count of 1 fits any batch."""
+    if family == "none":
+        return lambda images: images
+    operations = _FAMILIES[family] + ([_mirror] if flip else [])
+    operation = operations[below(len(operations), rng)]
+    noise = torch.rand(3, count, generator=rng) * 2 - 1
+    return lambda images: operation(images, noise.to(images))
+
+
+def augment(images: Tensor, family: str, flip: bool, rng: Generator) -> Tensor:
+    """Apply one operation, with each image's own parameters."""
+    return draw_view(family, flip, len(images), rng)(images)
+
+
+def mirror_some(images: Tensor, rng: Generator) -> Tensor:
+    """Mirror each image with probability one half."""
+    return _mirror(images, torch.rand(1, len(images), generator=rng).to(images) - 0.5)
+
+
+# Every operation takes [n, C, H, W] images and [3, n or 1] noise that is uniform on [-1, 1).
+
+
+def _mirror(images: Tensor, noise: Tensor) -> Tensor:
+    return torch.where(noise[0, :, None, None, None] > 0, images.flip(3), images)
+
+
+def _stretch(images: Tensor, factor: Tensor, over: tuple[int, ...]) -> Tensor:
+    mean = images.mean(over, keepdim=True)
+    return torch.addcmul(mean, images - mean, factor)
+
+
+def _mild_colour(images: Tensor, noise: Tensor) -> Tensor:
+    light, contrast, saturation = 0.25 * noise[..., None, None, None]
+    return _stretch(_stretch(images + light, contrast.exp(), (1, 2, 3)), saturation.exp(), (1,))
+
+
+def _strong_colour(images: Tensor, noise: Tensor) -> Tensor:
+    light, saturation, contrast = noise[..., None, None, None]
+    return _stretch(_stretch(images + light / 2, 1 + saturation, (1,)), 1 + contrast / 2, (1, 2, 3))
+
+
+def _warp(images: Tensor, rows: list[Tensor], outside: str, mode: str = "bilinear") -> Tensor:
+    """Sample through the 2 x 3 matrix `rows`, which acts on (x, y, 1) with the image spanning [-1, 1]."""
+    count, _, height, width = images.shape
+    matrix = torch.stack(rows, dim=1).view(-1, 2, 3)
+    x, y = ((2 * torch.arange(side).to(images) + 1) / side - 1 for side in (width, height))
+    points = torch.stack([x.expand(height, -1), y[:, None].expand(-1, width), x.new_ones(height, width)])
+    grid = (matrix @ points.flatten(1)).view(-1, 2, height, width).permute(0, 2, 3, 1)
+    return functional.grid_sample(images, grid.expand(count, -1, -1, -1), mode, outside, align_corners=False)
+
+
+def _move(images: Tensor, zoom: Tensor, offset: Tensor, outside: str, mode: str = "bilinear") -> Tensor:
+    zero = torch.zeros_like(zoom[0])
+    return _warp(images, [zoom[0], zero, offset[0], zero, zoom[1], offset[1]], outside, mode)
+
+
+def _rotate(images: Tensor, noise: Tensor, outside: str) -> Tensor:
+    angle = math.radians(15) * noise[0]
+    aspect = images.shape[2] / images.shape[3]  # Without it, a rotation shears a non-square image.
+    cos, sin, zero = angle.cos(), angle.sin(), torch.zeros_like(angle)
+    return _warp(images, [cos, -sin * aspect, zero, sin / aspect, cos, zero], outside)
+
+
+def _zoom(images: Tensor, noise: Tensor) -> Tensor:
+    zoom = (1.25 ** noise[2]).expand(2, -1)
+    return _move(images, zoom, noise[:2] * (1 - zoom).abs(), "border")
+
+
+def _translate(images: Tensor, noise: Tensor) -> Tensor:
+    return _move(images, torch.ones_like(noise), 0.25 * noise, "border")
+
+
+def _scale(images: Tensor, noise: Tensor) -> Tensor:
+    return _move(images, 1 / 1.2 + (1.2 - 1 / 1.2) * (noise + 1) / 2, torch.zeros_like(noise), "zeros")
+
+
+def _whole(noise: Tensor, choices: int) -> Tensor:
+    return ((noise + 1) / 2 * choices).floor().clamp(max=choices - 1)
+
+
+def _shift(images: Tensor, noise: Tensor) -> Tensor:
+    offsets = []
+    for axis, side in enumerate((images.shape[3], images.shape[2])):
+        reach = int(side / 8 + 0.5)
+        offsets.append(2 * (_whole(noise[axis], 2 * reach + 1) - reach) / side)
+    return _move(images, torch.ones_like(noise), torch.stack(offsets), "zeros", "nearest")
+
+
+def _cutout(images: Tensor, noise: Tensor, inside: bool) -> Tensor:
+    covered = []
+    for axis, side in enumerate(images.shape[2:]):
+        if inside:
+            box = side // 4
+            first = _whole(noise[axis], side - box + 1)
+        else:
+            box = int(side / 2 + 0.5)
+            first = _whole(noise[axis], side + 1 - box % 2) - box // 2
+        position = torch.arange(side).to(images) - first[:, None]
+        covered.append((position >= 0) & (position < box))
+    return images * ~(covered[0][:, None, :, None] & covered[1][:, None, None, :])
+
+
+_FAMILIES: dict[str, list[Callable[[Tensor, Tensor], Tensor]]] = {
+    "frepo": [_mild_colour, _zoom, partial(_rotate, outside="border"), _translate, partial(_cutout, inside=True)],
+    "dsa": [_strong_colour, _shift, partial(_cutout, inside=False), _scale, partial(_rotate, outside="zeros")],
+}

@@ -1,0 +1,44 @@
+"""When one image is a near-copy of another.
+
+An image copies a real one when it is far closer to that one than to the next nearest. Closeness is
+correlation, with or without mirroring, so brightness and contrast hide nothing.
+"""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+CROWD = 8  # What this many different images share belongs to none of them.
+_DISTANCE_RATIO = 0.7
+_SAME_PICTURE = 0.99
+
+
+def unit_rows(images: Tensor) -> Tensor:
+    rows = images.flatten(1)
+    return functional.normalize(rows - rows.mean(1, keepdim=True), eps=1e-4)
+
+
+def closest(images: Tensor, real: Iterable[Tensor]) -> tuple[Tensor, Tensor]:
+    """Return, for each image, the positions of its `CROWD` nearest real images and whether each is mirrored."""
+    both = unit_rows(torch.cat([images, images.flip(3)]))
+    best, position, seen = both.new_empty(len(images), 0), torch.empty(len(images), 0, dtype=torch.long), 0
+    for chunk in real:
+        likeness, mirrored = (both @ unit_rows(chunk).T).view(2, len(images), -1).max(0)
+        coded = 2 * torch.arange(seen, seen + len(chunk)) + mirrored
+        best, order = torch.cat([best, likeness], 1).topk(min(CROWD, seen := seen + len(chunk)))
+        position = torch.cat([position, coded], 1).gather(1, order)
+    return position // 2, position % 2 == 1
+
+
+def copy_excess(images: Tensor, neighbours: Tensor) -> Tensor:
+    """Return [n] values that are positive for near-copies, given [n, k, C, H, W] nearest real images."""
+    near = unit_rows(neighbours.flatten(0, 1)).view(*neighbours.shape[:2], -1)
+    likeness = (near @ unit_rows(images)[:, :, None]).squeeze(2)
+    first, which = likeness.max(1)
+    twins = (near @ near[torch.arange(len(near)), which][:, :, None]).squeeze(2) > _SAME_PICTURE
+    second = likeness.masked_fill(twins, 0).amax(1)
+    # For unit rows, squared distance is 2 (1 - correlation).
+    excess = _DISTANCE_RATIO**2 * (1 - second) - (1 - first)
+    return excess.masked_fill(twins.sum(1) >= CROWD, -1)

@@ -1,0 +1,77 @@
+"""The optimisers of sets and networks, with state that a checkpoint can hold."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from boildown.core.contracts import ParameterGroup
+
+_SECOND_BETA = 0.999
+_EPSILON = {"adam": 1e-8, "lamb": 1e-6, "adabelief": 1e-16}
+
+
+class Optimiser(nn.Module):
+    """SGD, Adam, LAMB or AdaBelief.
+
+    Its moments are buffers, so they follow `state_dict`. `torch.optim` has neither LAMB nor AdaBelief, and
+    its first use imports the compiler, which costs more than a short run's whole set-up.
+    """
+
+    def __init__(self, kind: str, groups: Sequence[ParameterGroup], momentum: float, weight_decay: float = 0.0) -> None:
+        super().__init__()
+        self.kind, self.momentum, self.weight_decay = kind, momentum, weight_decay
+        self.learned = [parameter for parameters, _ in groups for parameter in parameters]
+        self.rates = [rate for parameters, rate in groups for _ in parameters]
+        self.count = 0
+        for i, parameter in enumerate(self.learned):
+            self.register_buffer(f"mean{i}", torch.zeros_like(parameter))
+            if kind != "sgd":
+                self.register_buffer(f"square{i}", torch.zeros_like(parameter))
+
+    def get_extra_state(self) -> int:
+        return self.count
+
+    def set_extra_state(self, state: int) -> None:
+        self.count = state
+
+    def reset(self) -> None:
+        self.count = 0
+        for moment in self.buffers():
+            moment.zero_()
+
+    def clear(self) -> None:
+        for parameter in self.learned:
+            parameter.grad = None
+
+    def gradients(self) -> list[Tensor]:
+        return [parameter.grad for parameter in self.learned if parameter.grad is not None]
+
+    @torch.no_grad()
+    def step(self, scale: float) -> None:
+        """Update at `scale` times each group's rate, and clear the gradients."""
+        self.count += 1
+        for i, (parameter, rate) in enumerate(zip(self.learned, self.rates, strict=True)):
+            if parameter.grad is not None:
+                gradient = parameter.grad
+                if self.weight_decay:
+                    gradient = gradient.add(parameter, alpha=self.weight_decay)
+                parameter.sub_(self._direction(i, parameter, gradient), alpha=rate * scale)
+        self.clear()
+
+    def _direction(self, i: int, parameter: Tensor, gradient: Tensor) -> Tensor:
+        mean: Tensor = getattr(self, f"mean{i}")
+        if self.kind == "sgd":
+            return mean.mul_(self.momentum).add_(gradient)
+        mean.lerp_(gradient, 1 - self.momentum)
+        spread = gradient - mean if self.kind == "adabelief" else gradient
+        square: Tensor = getattr(self, f"square{i}").mul_(_SECOND_BETA)
+        square.addcmul_(spread, spread, value=1 - _SECOND_BETA)
+        if self.kind == "adabelief":
+            square.add_(_EPSILON[self.kind])
+        root = (square / (1 - _SECOND_BETA**self.count)).sqrt_().add_(_EPSILON[self.kind])
+        direction = (mean / (1 - self.momentum**self.count)).div_(root)
+        if self.kind == "lamb":
+            size, length = parameter.norm(), direction.norm()
+            direction *= torch.where((size > 0) & (length > 0), size / length, 1.0)
+        return direction

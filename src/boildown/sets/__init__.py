@@ -1,0 +1,1 @@
+"""A distilled set: in memory, in its file and exported."""

@@ -1,0 +1,144 @@
+"""A distilled set, and its file."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils.data import Dataset
+
+from boildown.core import tensorfile
+from boildown.core.errors import InputError, choose
+from boildown.core.files import PathLike, claim_output
+from boildown.core.hardware import Hardware
+from boildown.core.randomness import stream
+from boildown.core.recipe import Recipe
+from boildown.core.task import Batch, NetworkFactory, Shape, centred_targets
+from boildown.forms import FORMS
+from boildown.networks.catalogue import resolve_network
+from boildown.ops.whitening import Whitening
+from boildown.sets.grid import grid_png
+from boildown.training.trainer import Classifier, Trainer
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Which images a set was made from, so that it is never scored on them. It holds no path."""
+
+    fingerprints: list[str]  # Of the training splits.
+    holdout: list[int] | None  # Each class's threshold, if the test split was held out.
+
+
+@dataclass(eq=False, repr=False)
+class DistilledSet(Dataset[tuple[Tensor, int]]):
+    """A torch dataset of (image, label) that also knows how to train a network."""
+
+    classes: list[str]
+    shape: Shape
+    form: str
+    codes: dict[str, Tensor]  # What the form decodes.
+    labels: Tensor  # [n] int64
+    learned: Tensor | None  # Learned label rows, each shared by equally many neighbouring examples.
+    whitening: dict[str, Tensor]
+    pixel_range: tuple[float, float]
+    recipe: Recipe
+    origin: Origin
+    made_with: dict[str, Any]  # Method, preset, ipc, seed, steps and settings.
+
+    # Facts about the run that made the set. They are not saved.
+    summary: dict[str, Any] = field(default_factory=dict)
+    indices: Tensor | None = None  # For a selector, the rows that it picked.
+    weights: Tensor | None = None  # And their weights, which estimate a mean over the training split.
+
+    @cached_property
+    def images(self) -> Tensor:
+        """[n, C, H, W] float32 on the source's scale, with whitening undone and nothing clipped."""
+        return choose("form", self.form, FORMS).decode(self.codes, self.shape)
+
+    @cached_property
+    def targets(self) -> Tensor:
+        """[n, classes] float32 regression targets, centred on zero."""
+        if self.learned is None:
+            return centred_targets(self.labels, len(self.classes))
+        return self.learned.repeat_interleave(len(self) // len(self.learned), dim=0)
+
+    @property
+    def stored_values(self) -> int:
+        """What counts against the budget: the codes, and label rows beyond one for each budgeted image."""
+        extra_rows = 0 if self.learned is None else len(self.learned) - self.made_with["ipc"] * len(self.classes)
+        return sum(code.numel() for code in self.codes.values()) + max(0, extra_rows) * len(self.classes)
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, index: int) -> tuple[Tensor, int]:
+        return self.images[index], int(self.labels[index])
+
+    def __repr__(self) -> str:
+        made = f"{self.made_with['method']}, {self.form}"
+        return f"DistilledSet({len(self)} images of shape {list(self.shape)}, {len(self.classes)} classes, {made})"
+
+    def _repr_png_(self) -> bytes:
+        return self.grid()
+
+    def grid(self) -> bytes:
+        """The images as one PNG, class by class."""
+        return grid_png(self.on_unit_scale(), self.labels, self.classes)
+
+    def on_unit_scale(self) -> Tensor:
+        """`images`, with the source's range mapped to [0, 1]. For ordinary pixels that changes nothing."""
+        low, high = self.pixel_range
+        return (self.images - low) / (high - low)
+
+    def batch(self, whitening: Whitening) -> Batch:
+        device = whitening.mean.device
+        return Batch.of(whitening(self.images.to(device)), self.labels.to(device), self.targets.to(device))
+
+    def fit(self, network: str | NetworkFactory | None = None, *, seed: int = 0, device: str = "auto") -> nn.Module:
+        """Train a network by the stored recipe. The result takes plain [n, C, H, W] images and gives scores."""
+        name, factories = (self.recipe.network, {}) if network is None else resolve_network(network)
+        hardware, rng = Hardware.detect(device), stream(seed, "fit")
+        whitening = Whitening(self.whitening).to(hardware.device)
+        trainer = Trainer.fresh(
+            replace(self.recipe, network=name), self.shape, len(self.classes), hardware, rng, factories
+        )
+        trainer.fit(self.batch(whitening).__getitem__, len(self), rng)
+        return Classifier(whitening, trainer).requires_grad_(True)
+
+    def save(self, path: PathLike, *, overwrite: bool = True) -> None:
+        """Write one safetensors file, atomically."""
+        numbers = [self.images, self.targets, *self.codes.values(), *self.whitening.values()]
+        if not all(tensor.isfinite().all() for tensor in numbers):
+            raise InputError("The set holds NaN or infinity, so it was not saved. Distil again with a lower image_lr.")
+        content = {name: getattr(self, name) for name in _STORED}
+        content |= {"recipe": asdict(self.recipe), "origin": asdict(self.origin)}
+        tensorfile.write(claim_output(path, overwrite), "set", FORMAT_VERSION, content)
+
+    @staticmethod
+    def load(path: PathLike) -> "DistilledSet":
+        content = tensorfile.read(Path(path).expanduser(), "set", FORMAT_VERSION)
+        try:
+            return _assembled(content)
+        except (KeyError, TypeError, RuntimeError) as error:
+            raise InputError(f"{path} is not a whole boildown set: {error}. Distil it again.") from error
+
+
+_STORED = ("classes", "shape", "form", "codes", "labels", "learned", "whitening", "pixel_range", "made_with")
+
+
+def _assembled(content: Mapping[str, Any]) -> DistilledSet:
+    parts = {name: content[name] for name in _STORED}
+    parts |= {name: tuple(parts[name]) for name in ("shape", "pixel_range")}
+    loaded = DistilledSet(**parts, recipe=Recipe(**content["recipe"]), origin=Origin(**content["origin"]))
+    if loaded.images.shape != (len(loaded), *loaded.shape) or loaded.images.dtype != torch.float32:
+        raise TypeError("its images do not match its labels")
+    return loaded
+
+
+def as_set(source: "DistilledSet | PathLike") -> DistilledSet:
+    return source if isinstance(source, DistilledSet) else DistilledSet.load(source)

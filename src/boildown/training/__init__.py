@@ -1,0 +1,1 @@
+"""The one network trainer, and what feeds it."""

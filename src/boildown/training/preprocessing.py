@@ -1,0 +1,63 @@
+"""Fit whitening, and other facts about the training images."""
+
+from contextlib import suppress
+
+import torch
+
+from boildown.core import tensorfile
+from boildown.core.errors import InputError
+from boildown.core.files import cache_folder, digest
+from boildown.core.progress import announce
+from boildown.data.dataset import Split
+from boildown.ops.whitening import ZCA_MAX_VALUES, Whitening
+
+_SAMPLE = 8192  # Images that settle a few thousand variances.
+_ZCA_SAMPLE = 100_000
+_ZCA_KEPT = 8  # Cached matrices, of up to 64 MB each.
+
+
+def compact_whitening(split: Split, kind: str) -> Whitening:
+    """The whitening that a set's file can hold: spectral wherever `kind` asks for any. Grey is not whitened."""
+    sample = split.spread(_SAMPLE)
+    standard = Whitening.standardising(split.chunks(sample))
+    if kind == "none" or split.shape[0] == 1:
+        return standard
+    return standard.with_spectral(split.chunks(sample), absolute=kind == "zca-absolute")
+
+
+def fit_whitening(split: Split, kind: str) -> Whitening:
+    channels, height, width = split.shape
+    if not kind.startswith("zca") or channels == 1 or channels * height * width > ZCA_MAX_VALUES:
+        return compact_whitening(split, kind)
+    folder = cache_folder("whitening")
+    path = folder / f"{digest(split.fingerprint, split.shape, kind)}.safetensors"
+    with suppress(InputError):
+        return Whitening(tensorfile.read(path, "whitening", 1))
+    announce("Whitening", None)
+    sample = split.spread(_ZCA_SAMPLE)
+    standard = Whitening.standardising(split.chunks(sample))
+    fitted = standard.with_zca(split.chunks(sample, values=1 << 23), absolute=kind == "zca-absolute")
+    for stale in sorted(folder.glob("*.safetensors"), key=lambda file: -file.stat().st_mtime)[_ZCA_KEPT:]:
+        stale.unlink(missing_ok=True)
+    tensorfile.write(path, "whitening", 1, fitted.state_dict())
+    return Whitening(tensorfile.read(path, "whitening", 1))  # As a later run will see it, to the bit.
+
+
+def is_mirror_safe(split: Split) -> bool:
+    """Whether the classes look the same in a mirror, judged by how lopsided their mean images are.
+
+    Digits, arrows and shoes that all point one way are not. Means of two halves are multiplied rather than
+    one mean squared, so that sampling noise cancels.
+    """
+    lopsided = distinct = 0.0
+    most = max(64, _SAMPLE // len(split.members))
+    means = [
+        torch.stack([split.images(rows[:most][half::2]).mean(0) for half in (0, 1)])
+        for rows in split.members[:200]
+        if len(rows) > 1
+    ]
+    if len(means) > 1:
+        halves = torch.stack(means, dim=1)
+        odd, offset = (halves - halves.flip(-1)) / 2, halves - halves.mean(1, keepdim=True)
+        lopsided, distinct = float((odd[0] * odd[1]).sum()), float((offset[0] * offset[1]).sum())
+    return lopsided < 0.03 * distinct

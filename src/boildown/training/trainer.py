@@ -1,0 +1,116 @@
+"""The one network trainer: pools, experts, evaluation and `fit` all use it."""
+
+import copy
+from collections.abc import Callable, Iterator, Mapping
+
+import torch
+from torch import Generator, Tensor, nn
+from torch.nn import functional
+
+from boildown.core.hardware import Hardware
+from boildown.core.progress import announce
+from boildown.core.recipe import Recipe
+from boildown.core.task import Batch, NetworkFactory, Shape, Task
+from boildown.networks.catalogue import build_network
+from boildown.networks.network import Network
+from boildown.ops.augment import augment
+from boildown.ops.optimiser import Optimiser
+from boildown.ops.ridge import half_squared_errors
+
+
+class Trainer(nn.Module):
+    """A network with its optimiser. Between updates the network is frozen."""
+
+    def __init__(self, network: Network, recipe: Recipe) -> None:
+        super().__init__()
+        self.network, self.recipe = network, recipe
+        learned = [parameter for parameter in network.parameters() if parameter.requires_grad]
+        momentum = recipe.momentum if recipe.optimiser == "sgd" else 0.9
+        self.optimiser = Optimiser(recipe.optimiser, [(learned, 1.0)], momentum, recipe.weight_decay)
+        self.untrained = copy.deepcopy(network).frozen() if recipe.centre else None
+        self.whole_batches = network.couples_examples
+        network.frozen()
+
+    @staticmethod
+    def fresh(
+        recipe: Recipe,
+        shape: Shape,
+        classes: int,
+        hardware: Hardware,
+        rng: Generator,
+        factories: Mapping[str, NetworkFactory] | None = None,
+    ) -> "Trainer":
+        return Trainer(build_network(recipe.network, recipe.width, shape, classes, hardware, rng, factories), recipe)
+
+    @staticmethod
+    def for_task(recipe: Recipe, task: Task, rng: Generator) -> "Trainer":
+        return Trainer.fresh(recipe, task.shape, task.classes, task.hardware, rng, task.factories)
+
+    def reset(self, rng: Generator) -> None:
+        self.network.reset(rng)
+        self.optimiser.reset()
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Predict, on the scale of the targets."""
+        output = self.network(x) if self.untrained is None else self.network(x) - self.untrained(x)
+        return output if self.recipe.label_scale == 1 else output / self.recipe.label_scale
+
+    def update(self, batch: Batch, rate: float, rng: Generator) -> None:
+        x = augment(batch.x, self.recipe.augment, self.recipe.flip, rng)
+        self.network.train()
+        for parameter in self.optimiser.learned:
+            parameter.requires_grad_(True)
+        size = len(x) if self.whole_batches else self.network.chunk(x)
+        with torch.enable_grad(), self.network.dropout_from(rng):
+            for start in range(0, len(x), size):
+                part, output = batch[start : start + size], self(x[start : start + size])
+                if self.recipe.loss == "mse":
+                    errors = half_squared_errors(output, part.target)
+                else:
+                    errors = functional.cross_entropy(output, part.label, reduction="none")
+                (errors @ part.weight / len(x)).backward()
+        self.optimiser.step(rate)
+        self.network.frozen()
+
+    def updates(self, take: Callable[[Tensor], Batch], examples: int, rng: Generator) -> Iterator[int]:
+        """Follow the recipe, yielding the number of updates made after each one."""
+        recipe = self.recipe
+        batches = shuffled_batches(examples, recipe.batch, not recipe.epochs, rng)
+        for step, index in zip(range(recipe.updates(examples)), batches, strict=False):
+            if recipe.schedule == "drop" and step == recipe.drop_step(examples):
+                self.optimiser.reset()
+            if len(index) > 1 or not self.whole_batches:  # Batch norm needs two examples.
+                self.update(take(index), recipe.rate(step, examples), rng)
+            yield step + 1
+
+    def fit(self, take: Callable[[Tensor], Batch], examples: int, rng: Generator, note: str = "") -> "Trainer":
+        for done in self.updates(take, examples, rng):
+            announce("Training", done / self.recipe.updates(examples), note)
+        return self
+
+
+def shuffled_batches(examples: int, batch: int, always_full: bool, rng: Generator) -> Iterator[Tensor]:
+    """Yield indices for ever, a new order in each pass. With `always_full`, a short batch runs on into the next."""
+    batch, waiting = min(batch, examples), torch.empty(0, dtype=torch.long)
+    while True:
+        *full, waiting = torch.cat([waiting, torch.randperm(examples, generator=rng)]).split(batch)
+        yield from full
+        if len(waiting) == batch or not always_full:
+            yield waiting
+            waiting = waiting[:0]
+
+
+class Classifier(nn.Module):
+    """A trained network behind its whitening: [n, C, H, W] images in [0, 1] to [n, classes] scores."""
+
+    def __init__(self, whitening: nn.Module, trainer: Trainer) -> None:
+        super().__init__()
+        self.whitening, self.network, self.untrained = whitening, trainer.network, trainer.untrained
+        for network in filter(None, (self.network, self.untrained)):
+            network.bf16 = False  # The model may move to a machine without it.
+        self.eval()
+
+    def forward(self, images: Tensor) -> Tensor:
+        x = self.whitening(images.to(self.network.head.weight))
+        scores = self.network(x) if self.untrained is None else self.network(x) - self.untrained(x)
+        return scores.to(images.device)
