@@ -64,6 +64,7 @@ def distill(
     from boildown.api.checking import check_outcome
     from boildown.api.planning import Request
     from boildown.api.reading import read
+    from boildown.data.dataset import Data
     from boildown.data.sizes import parse_size
     from boildown.engine import checkpoint
     from boildown.engine.run import run
@@ -81,7 +82,7 @@ def distill(
         if path:
             small.save(path, overwrite=overwrite)
             checkpoint.path_for(path).unlink(missing_ok=True)
-    if small.indices is not None and source is not data:  # Count in the caller's data, not in what the hold-out left.
+    if small.indices is not None and not isinstance(data, Data):  # Count in the caller's rows, before the hold-out.
         small.indices = small.indices.new_tensor(source.train.part.rows[small.indices.numpy()])
     small.summary = {
         "path": path and str(path),

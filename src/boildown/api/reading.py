@@ -26,8 +26,7 @@ def read(data: Any, *, size: SizeOption = None, test: Any = None) -> Data:
     from boildown.data.sizes import parse_size
     from boildown.data.source import open_source
 
-    corpus = open_source(data, parse_size(size), test)
-    return data if isinstance(data, Data) and data.corpus is corpus else Data(corpus)
+    return Data(open_source(data, parse_size(size), test))
 
 
 def load(path: PathLike) -> DistilledSet:

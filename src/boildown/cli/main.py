@@ -1,6 +1,8 @@
 """The commands. Each passes its options on by name, and takes its defaults from the function behind it."""
 
 import inspect as introspect
+import io
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
@@ -158,4 +160,6 @@ def merge(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Class names can be in any script.
     app(prog_name="boildown")

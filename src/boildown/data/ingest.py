@@ -26,9 +26,9 @@ def ingest(layout: Layout, size: Size | None, folder: Path) -> None:
     """Fill `folder` with what `Corpus.open` maps."""
     splits = layout.splits
     if "train" not in splits:
-        if len(splits) != 1:
+        if len(splits) > 1:
             raise InputError(f"Found the splits {sorted(splits)} but none for training. Name one of them train.")
-        splits = {"train": next(iter(splits.values()))}
+        splits = {"train": next(iter(splits.values()), ())}
     spools: dict[str, Spool] = {}
     labels = {}
     found: dict[str, int] = {}

@@ -60,7 +60,10 @@ class FRePo(Method):
         return FRePoSettings(
             steps=affordable_steps(task, 1800),
             label_lr=0.003,
+            # Whitened sets want more contrast than [0, 1] allows, and gain from being robust to augmentation.
+            clamp=not task.colour,
             augment="frepo" if task.colour else "none",
+            ridge=1e-2 if task.colour else 1e-3,
         )
 
     @classmethod

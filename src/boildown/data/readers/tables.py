@@ -21,6 +21,7 @@ from boildown.data.readers.sheets import Row, Sheet
 _FILE_NAMES = ("file_name", "filename", "file", "path", "filepath", "file_path", "image", "img", "image_id", "id")
 _SPLIT_NAMES = ("split", "usage", "set", "subset", "data_set")
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
+_NO_VALUE = re.compile(r"#N/A|#[A-Z/0]+[!?]|[Nn]/[Aa]|NaN|nan|NULL")
 _FEWEST_PIXELS = 16
 
 
@@ -84,6 +85,9 @@ class Table:
 
 def _pixel_columns(header: list[str], split: int | None) -> list[int]:
     label = named_label(header)
+    numbered = [(found, i) for i, name in enumerate(header) if (found := re.fullmatch(r"(\D*)(\d+)", plain(name)))]
+    if label and len(numbered) >= _FEWEST_PIXELS and len({found[1] for found, _ in numbered}) == 1:
+        return [i for _, i in sorted(numbered, key=lambda pair: int(pair[0][2]))]  # As in pixel0, pixel1, ...
     columns = [i for i, name in enumerate(header) if i != split and name != label and plain(name) not in ("", "id")]
     # Without a column called label, the first is taken for it unless the pixels make a square as they are.
     return columns if label or float(len(columns) ** 0.5).is_integer() else columns[1:]
@@ -92,8 +96,12 @@ def _pixel_columns(header: list[str], split: int | None) -> list[int]:
 def _class_name(cell: str, line: int, table: str) -> str:
     if re.fullmatch(r"\[.*,.*\]", cell):
         raise InputError(f"Line {line} of {table} has several labels, {cell}. boildown needs one class for each image.")
-    whole = re.fullmatch(r"(-?\d+)[.,]0+", cell)  # A spreadsheet may write the class 3 as 3.0.
-    return whole[1] if whole else cell
+    if _NO_VALUE.fullmatch(cell):
+        raise InputError(f"Line {line} of {table} has {cell} in place of a label. Fill it in, or remove the line.")
+    # A spreadsheet may write the class 3 as 3.0 or 3.00E+00, and an input method in full-width digits.
+    if re.fullmatch(r"-?\d+([.,]0+|[.,]?\d*[eE]\+\d+)", cell) or (cell.isdecimal() and not cell.isascii()):
+        return f"{float(cell.replace(',', '.')):.15g}"
+    return cell
 
 
 def has_labels(path: Path) -> bool:
@@ -162,7 +170,7 @@ def _pixel_blocks(table: Table, split: str) -> Iterator[Block]:
             for (_, (line, _)), text in zip(chunk, texts, strict=True):
                 odd = [cell for cell in text.split() if not _NUMBER.fullmatch(cell)]
                 if odd or len(text.split()) != usual:
-                    found = f"the pixel {odd[0]!r}" if odd else "a different number of pixels"
+                    found = f"{odd[0]!r} in place of a pixel" if odd else "a different number of pixels"
                     raise InputError(f"Line {line} of {table.name} has {found}. Correct or remove it.") from error
             raise
         yield Block(values, [label for label, _ in chunk])

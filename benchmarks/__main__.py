@@ -1,0 +1,22 @@
+import argparse
+import tempfile
+from pathlib import Path
+
+from benchmarks import frepo, methods, reading, selection
+
+BENCHMARKS = frepo.BENCHMARKS | reading.BENCHMARKS | methods.BENCHMARKS | selection.BENCHMARKS
+
+parser = argparse.ArgumentParser(
+    prog="python -m benchmarks",
+    description="Measure boildown beside plain baselines, and write the tables into docs/.",
+    epilog="\n".join(f"{name:12} {run.__doc__}" for name, run in BENCHMARKS.items()),
+    formatter_class=argparse.RawDescriptionHelpFormatter,
+)
+parser.add_argument("names", nargs="+", choices=BENCHMARKS, metavar="NAME")
+parser.add_argument("--fashion", default="fashion-mnist", help="Fashion-MNIST, as a name or a path.")
+parser.add_argument("--cifar", default="cifar10", help="CIFAR-10, as a name or a path.")
+parser.add_argument("--photos", default="imagenette", help="Class folders of JPEG photos.")
+options = parser.parse_args()
+for name in options.names:
+    with tempfile.TemporaryDirectory() as scratch:
+        BENCHMARKS[name](options, Path(scratch))

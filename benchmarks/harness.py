@@ -1,0 +1,69 @@
+"""What the benchmarks share: the yard, isolated measurements, and writing tables into the docs."""
+
+import json
+import os
+import re
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from boildown.core.hardware import Hardware
+
+DOCS = Path(__file__).parent.parent / "docs"
+
+
+def median_seconds(work: Callable[[], object], repeats: int = 3, warm: bool = True) -> float:
+    times = []
+    for _ in range(repeats + warm):
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times[warm:])
+
+
+def measured(*arguments: object, env: dict[str, str] | None = None) -> dict[str, Any]:
+    """Run Python in a process of its own. Return the JSON that it prints, with its time and peak memory."""
+    start = time.perf_counter()
+    command = [sys.executable, *map(str, arguments)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=os.environ | (env or {})) as process:
+        output, peak = process.stdout.read(), os.wait4(process.pid, 0)[2].ru_maxrss
+    return json.loads(output) | {"wall": time.perf_counter() - start, "peak_gb": peak * 1024 / 1e9}
+
+
+def command(*arguments: object, env: dict[str, str] | None = None) -> dict[str, Any]:
+    return measured("-m", "boildown", *arguments, "--json", env=env)
+
+
+@cache
+def plain_step() -> dict[str, Any]:
+    return measured("-m", "benchmarks.plain")
+
+
+def yard() -> float:
+    """Seconds for one plain FRePo step on this machine."""
+    return plain_step()["seconds"]
+
+
+def percent(score: dict[str, Any]) -> str:
+    return f"{100 * score['mean']:.1f}" + (f" ± {100 * score['std']:.1f}" if score["runs"] > 1 else "")
+
+
+def publish(name: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Print a table, and put it between the markers of its name in the docs."""
+    lines = [header, ["---"] * len(header), *rows]
+    precision = "bf16" if Hardware.detect("cpu").bf16 else "float32"
+    machine = f"{torch.get_num_threads()} {torch.backends.cpu.get_cpu_capability()} cores, {precision}"
+    text = "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
+    text += f"\n\n`python -m benchmarks {name}`: {machine}, torch {torch.__version__}; a yard was {yard():.1f} s."
+    print(text, flush=True)
+    block = re.compile(rf"(<!-- {name} -->\n).*?(<!-- end -->)", re.DOTALL)
+    for page in DOCS.glob("*.md"):
+        if block.search(content := page.read_text()):
+            page.write_text(block.sub(lambda found: f"{found[1]}{text}\n{found[2]}", content))

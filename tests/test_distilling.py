@@ -1,0 +1,194 @@
+import os
+import signal
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from samples import class_folders, contents, encoded, patterns, rng, write
+
+import boildown
+from boildown.api.options import parse_time
+from boildown.engine import checkpoint, schedule
+from boildown.engine.loop import Distiller
+from boildown.evaluation.pairing import data_for
+from boildown.ops.likeness import copy_excess, unit_rows
+from boildown.training.preprocessing import is_mirror_safe
+
+SHORT = {"ipc": 2, "steps": 8, "check": False}
+
+
+def made(data, name="set", **options):
+    boildown.distill(data, f"{name}.safetensors", **SHORT | options)
+    return Path(f"{name}.safetensors").read_bytes()
+
+
+@pytest.mark.parametrize("options", [{}, {"preset": "paper", "set": {"width": 4}}, {"boost": True}])
+def test_the_seed_alone_decides_the_bytes(toy, options):
+    first = made(toy, "a", **options)
+    torch.manual_seed(123)
+    before = torch.get_rng_state()
+    assert made(toy, "b", **options) == first != made(toy, "c", seed=1, **options)
+    assert torch.equal(before, torch.get_rng_state())
+
+
+def test_the_test_split_changes_no_byte():
+    train, (images, labels) = patterns([20, 20]), patterns([9, 9], seed=1)
+    assert made(train, "a", test=(images, labels)) == made(train, "b", test=(255 - images, labels[::-1]))
+
+
+def interrupted(data, at, number=signal.SIGINT, **options):
+    def stop(report):
+        if report.stage == "Distilling" and report.fraction == at / 8:
+            os.kill(os.getpid(), number)
+
+    with boildown.watch(stop), pytest.raises(KeyboardInterrupt):
+        made(data, **options)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_run_carries_on_to_the_same_bytes(toy, number):
+    interrupted(toy, 3, number, sampler="loss")
+    reports = []
+    with boildown.watch(reports.append):
+        resumed = made(toy, sampler="loss")
+    assert sum(report.stage == "Distilling" for report in reports) == 5
+    assert sorted(os.listdir()) == ["set.png", "set.safetensors"]
+    assert resumed == made(toy, "unbroken", sampler="loss")
+
+
+def test_a_changed_or_damaged_run_is_named_not_mixed_in(toy):
+    interrupted(toy, 3)
+    with pytest.raises(boildown.InputError, match=r"ridge \(was .*, now 0.5\)"):
+        made(toy, set={"ridge": 0.5})
+    with pytest.raises(boildown.InputError, match="the data"):
+        made(patterns([40, 40, 40], seed=1))
+    write("set.safetensors.checkpoint", Path("set.safetensors.checkpoint").read_bytes()[:-4] + b"oops")
+    with pytest.raises(boildown.InputError, match="damaged"):
+        made(toy)
+
+
+def test_outputs_are_protected(toy):
+    with checkpoint.sole_writer(Path("set.safetensors")), pytest.raises(boildown.InputError, match="Another run"):
+        made(toy)
+    write("set.png", mine := encoded(np.zeros((4, 4), np.uint8)))
+    first = made(toy)
+    with pytest.raises(boildown.InputError, match="--overwrite"):
+        made(toy, seed=1)
+    assert made(toy, seed=1, overwrite=True) != first
+    assert Path("set.png").read_bytes() == mine and sorted(os.listdir()) == [
+        "set.grid.png",
+        "set.png",
+        "set.safetensors",
+    ]
+
+
+def test_a_timed_run_completes_its_schedule_on_a_simulated_clock(toy, monkeypatch):
+    now, seen = [0.0], []
+    monkeypatch.setattr(schedule.time, "monotonic", lambda: now[0])
+    monkeypatch.setattr("boildown.api.distilling.monotonic", lambda: now[0])
+
+    def step(self, progress):
+        seen.append(progress)
+        self.steps, now[0] = self.steps + 1, now[0] + 2
+        return 1.0
+
+    monkeypatch.setattr(Distiller, "step", step)
+    summary = boildown.distill(toy, ipc=1, time="1m", check=False).summary
+    assert (summary["steps"], summary["seconds"], summary["seconds_per_step"]) == (30, 60, 2)
+    assert seen == pytest.approx([i / 30 for i in range(30)], abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"), [(90, 90), ("90s", 90), ("5m", 300), ("2H", 7200), ("1h 30m", 5400), (".5", 0.5)]
+)
+def test_times(text, seconds):
+    assert parse_time(text) == seconds
+
+
+def test_copies_are_recognised_through_contrast_and_duplicates_but_a_crowd_is_not_a_copy():
+    real = torch.rand(8, 1, 8, 8, generator=rng())
+    images = torch.stack([0.3 * real[0] + 0.5, real[0] + 0.5 * real[1], real.mean(0)])
+    assert (copy_excess(images, real.expand(3, -1, -1, -1, -1)) > 0).tolist() == [True, True, False]
+    alike = real[:1] + 0.01 * real
+    assert copy_excess(real[:1], alike[None, :3]) > 0 > copy_excess(real[:1], alike[None])
+
+
+@pytest.mark.parametrize("shape", [(12, 12), (12, 12, 3)])
+@pytest.mark.parametrize("steps", [0, 60])
+def test_by_default_no_image_is_copied_even_from_tiny_or_repetitive_classes(shape, steps):
+    images, labels = patterns([60, 25, 3, 1], shape)
+    images[60:85] = images[60]
+    data = boildown.read((images, labels))
+    small = boildown.distill(data, ipc=3, steps=steps, check=False)
+    real = unit_rows(next(data.train.chunks()))
+    likeness = torch.maximum(unit_rows(small.images) @ real.T, unit_rows(small.images.flip(3)) @ real.T)
+    assert small.labels.bincount().tolist() == [3] * 4
+    assert likeness[small.labels % 2 == 1].max() < 0.52 and likeness.max() < 0.9
+
+
+def test_rare_classes_are_not_sacrificed():
+    data = boildown.read(patterns([500, 25, 3, 1]), test=patterns([20] * 4, seed=1))
+    small = boildown.distill(data, ipc=10, steps=100, check=False)
+    result = boildown.evaluate(small, data, runs=1, baseline=False)["results"][0]
+    assert min(list(result["per_class"].values())[:3]) > 0.8 and result["per_class"]["3"] > 0.2
+
+
+@pytest.mark.parametrize("shape", [(28, 28, 3), (8, 8), (4, 4, 3), (10, 22)])
+def test_unusual_shapes_with_two_classes_and_a_constant_channel(shape):
+    images, labels = patterns([30, 30], shape)
+    images[..., -1] = 7
+    assert boildown.distill((images, labels), ipc=1, steps=10).summary["check"]["accuracy"] > 0.7
+
+
+def test_mirror_safety_follows_the_data():
+    images, labels = patterns([200, 200])
+    assert not is_mirror_safe(boildown.read((images, labels)).train)
+    mirrored = np.where(np.random.default_rng(0).random((400, 1, 1, 1)) < 0.5, images, images[:, :, ::-1])
+    assert is_mirror_safe(boildown.read((mirrored, labels)).train)
+
+
+def test_evaluate_uses_the_recorded_holdout_even_after_the_source_changes():
+    class_folders("data", "ab", each=30)
+    before = boildown.read("data")
+    small = boildown.distill("data", **SHORT)
+    same = data_for(small, "data")
+    assert contents(same, same.test) == contents(before, before.test)
+    for path in sorted(Path("data").glob("*/*"))[::3]:
+        path.unlink()
+    class_folders("more", "ab", each=30, seed=1)
+    for path in Path("more").glob("*/*"):
+        path.rename(Path("data", path.parent.name, f"new{path.name}"))
+    after = data_for(small, "data")
+    assert len(after.test) and set(contents(after, after.test)).isdisjoint(contents(before, before.train))
+
+
+def test_evaluate_refuses_to_test_on_training_images():
+    train, test = patterns([20, 20]), patterns([5, 5], seed=1)
+    small = boildown.distill(train, test=test, **SHORT)
+    for options in ({}, {"test": train}):
+        with pytest.raises(boildown.InputError, match="--test"):
+            boildown.evaluate(small, train, **options)
+
+
+def test_evaluate_matches_classes_by_name_and_reports_balanced_accuracy(small):
+    images, labels = patterns([30, 10, 10], seed=1)
+    labels[-10:] = 0  # Wrong on purpose, so the set scores 30 of 40 on this class.
+    np.savez("reordered.npz", x_train=images, y_train=2 - labels, x_test=images, y_test=2 - labels, classes=list("210"))
+    result = boildown.evaluate(small, "reordered.npz", runs=1, baseline=False)["results"][0]
+    assert result["per_class"] == pytest.approx({"0": 0.75, "1": 1}, abs=0.1)
+    assert result["balanced"] == pytest.approx(np.mean(list(result["per_class"].values())))
+    assert result["mean"] == pytest.approx(0.8 * result["per_class"]["0"] + 0.2 * result["per_class"]["1"])
+
+
+@pytest.mark.parametrize("protocol", ["frepo", "dc", "krr"])
+def test_the_wide_protocols(small, toy, protocol):
+    result = boildown.evaluate(small, toy, protocol=protocol, network="mlp", runs=1, baseline=False)["results"][0]
+    assert (result["protocol"], result["network"]) == (protocol, "mlp") and result["mean"] > 0.8
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("method", ["frepo", "kip", "rfad", "dc", "dsa", "dm", "mtt"])
+def test_cuda(toy, method):
+    small = boildown.distill(toy, ipc=2, steps=10, method=method, device="cuda")
+    assert small.images.device.type == "cpu" and small.summary["check"]["accuracy"] > 0.8

@@ -1,0 +1,115 @@
+import pytest
+import torch
+from samples import CPU, rng, task
+from torch import nn
+from torch.nn import functional
+from torch.testing import assert_close
+
+from boildown.core.hardware import Hardware
+from boildown.core.recipe import Recipe, dc_recipe, frepo_recipe, quick_recipe
+from boildown.core.task import Batch, centred_targets
+from boildown.networks import network as wrapper
+from boildown.networks.catalogue import ARCHITECTURES, build_network
+from boildown.networks.layers import InstanceNorm, Pool
+from boildown.training.pool import ModelPool
+from boildown.training.trainer import Trainer, shuffled_batches
+
+
+@pytest.mark.parametrize(("name", "features", "parameters"), [("conv", 8192, 1_560_842), ("convnet", 2048, 320_010)])
+def test_the_two_published_networks_have_their_sizes(name, features, parameters):
+    network = build_network(name, 128, (3, 32, 32), 10, CPU, rng())
+    assert network.head.in_features == features
+    assert sum(parameter.numel() for parameter in network.parameters()) == parameters
+    assert build_network(name, 128, (1, 28, 28), 10, CPU, rng()).head.in_features == features
+
+
+@pytest.mark.parametrize(("side", "depth"), [(4, 2), (32, 3), (64, 4), (128, 5)])
+def test_depth_follows_image_size(side, depth):
+    network = build_network("conv", 2, (3, side, side), 2, CPU, rng())
+    assert sum(isinstance(layer, nn.Conv2d) for layer in network.modules()) == depth
+
+
+def test_lecun_weights_have_variance_one_over_fan_in():
+    weight = build_network("conv", 64, (3, 32, 32), 10, CPU, rng()).body[6].weight.detach()
+    assert float(weight.var() * weight[0].numel()) == pytest.approx(1, abs=0.01)
+
+
+@pytest.mark.parametrize("name", ARCHITECTURES)
+@pytest.mark.parametrize("shape", [(1, 8, 8), (3, 9, 14)])
+def test_every_architecture_learns(name, shape):
+    labels = torch.arange(4)
+    batch = Batch.of(torch.randn(4, *shape, generator=rng()), labels, centred_targets(labels, 4))
+    trainer = Trainer.fresh(Recipe(network=name, width=16, steps=60, lr=3e-3), shape, 4, CPU, rng())
+    assert torch.equal(trainer.fit(batch.__getitem__, 4, rng())(batch.x).argmax(1), labels)
+
+
+def test_instance_norm_and_its_two_derivatives_agree_with_torch():
+    x = torch.randn(2, 3, 4, 6, generator=rng(), dtype=torch.float64, requires_grad=True)
+    weight, bias = torch.randn(2, 3, generator=rng(1), dtype=torch.float64, requires_grad=True)
+
+    def ours(x, weight, bias):
+        return torch.func.functional_call(InstanceNorm(3), {"weight": weight, "bias": bias}, x)
+
+    assert_close(ours(x, weight, bias), functional.group_norm(x, 3, weight, bias))
+    assert torch.autograd.gradcheck(ours, (x, weight, bias))
+    assert torch.autograd.gradgradcheck(ours, (x, weight, bias))
+
+
+def test_pool_is_average_pooling():
+    x = torch.randn(2, 3, 5, 7, generator=rng())
+    assert_close(Pool()(x), functional.avg_pool2d(x, 2))
+
+
+def test_chunks_and_recomputation_change_neither_features_nor_gradients(monkeypatch):
+    network = build_network("conv-bn", 4, (3, 8, 8), 2, CPU, rng()).frozen()
+    x = torch.randn(7, 3, 8, 8, generator=rng(), requires_grad=True)
+    whole = network.features(x)
+    monkeypatch.setitem(wrapper._CHUNK_BYTES, "cpu", 2048)
+    monkeypatch.setitem(wrapper._KEPT_BYTES, "cpu", 0)
+    assert network.chunk(x) == 2
+    assert_close(network.embed(x), whole)
+    assert_close(*(torch.autograd.grad(features.square().sum(), x) for features in (whole, network.embed(x))))
+
+
+def test_bf16_is_off_where_it_would_be_emulated(monkeypatch):
+    monkeypatch.delenv("ONEDNN_MAX_CPU_ISA", raising=False)
+    monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: True)
+    for native in (False, True):
+        monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda native=native: native)
+        assert Hardware.detect("cpu").bf16 is native
+    assert not Hardware.detect("cpu", "float32").bf16
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "avx2")
+    assert not Hardware.detect("cpu").bf16
+
+
+def test_protocol_schedules():
+    quick, dc = quick_recipe(1), dc_recipe()
+    assert [quick.rate(step, 100) for step in (0, 25, 125, 500)] == pytest.approx([0, 2e-4, 1e-3, 1e-5])
+    assert [frepo_recipe(3, n).steps for n in (10, 100, 200, 500, 1000, 5000)] == [
+        1000,
+        2000,
+        20000,
+        5000,
+        10000,
+        40000,
+    ]
+    assert dc.updates(500) == 2000
+    assert [dc.rate(step, 500) for step in (1001, 1002)] == pytest.approx([0.01, 0.001])
+
+
+@pytest.mark.parametrize(("always_full", "sizes"), [(True, [4] * 5), (False, [4, 4, 2, 4, 4, 2])])
+def test_batches_cover_each_example_once_a_pass(always_full, sizes):
+    batches = [batch for batch, _ in zip(shuffled_batches(10, 4, always_full, rng()), sizes, strict=False)]
+    assert list(map(len, batches)) == sizes
+    assert torch.cat(batches).bincount().tolist() == [2] * 10
+
+
+def test_pool_staggers_ages_mixes_architectures_and_replaces_the_old():
+    pool = ModelPool(Recipe(network="conv,conv-bn", width=4, steps=1), task(), size=2, lifetime=4)
+    assert pool.ages == [0, 2]
+    assert [trainer.whole_batches for trainer in pool.trainers] == [False, True]
+    labels, ages = torch.arange(3), []
+    for step in range(6):
+        pool.age(Batch.of(torch.randn(3, 1, 8, 8, generator=rng()), labels, centred_targets(labels, 3)), rng(step))
+        ages.append((pool.ages[0], pool.trainers[0].optimiser.count))
+    assert ages == [(1, 1), (2, 2), (3, 3), (4, 4), (0, 0), (1, 1)]
