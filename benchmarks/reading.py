@@ -12,8 +12,6 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-import boildown
-
 
 def plain_loop(folder: Path) -> np.ndarray:
     files = sorted(folder.glob("*/*.jpg"))

@@ -25,9 +25,11 @@ def patterns(counts, shape=(8, 8, 3), seed=0):
     """uint8 images, each a blend of its class's pattern and its own noise."""
     random = np.random.default_rng(seed)
     labels = np.repeat(np.arange(len(counts)), counts)
-    coarse = np.random.default_rng(0).random((len(counts), (shape[0] + 3) // 4, (shape[1] + 3) // 4, *shape[2:]))
-    templates = coarse.repeat(4, 1).repeat(4, 2)[:, : shape[0], : shape[1]]
-    return (255 * (0.8 * templates[labels] + 0.2 * random.random((len(labels), *shape)))).astype(np.uint8), labels
+    cells = ((shape[0] + 1) // 2, (shape[1] + 1) // 2, *shape[2:])
+    templates = np.random.default_rng(99).random((len(counts), *cells))
+    coarse = 0.7 * templates[labels] + 0.27 * random.random((len(labels), *cells[:2], *[1] * len(shape[2:])))
+    blocky = coarse.repeat(2, 1).repeat(2, 2)[:, : shape[0], : shape[1]]
+    return (255 * (blocky + 0.03 * random.random(blocky.shape))).astype(np.uint8), labels
 
 
 def encoded(picture, form="PNG", **options):

@@ -78,7 +78,7 @@ def test_settings_come_from_a_file_then_the_command_line(command, toy_file):
         ("distill toy.npz --set ipc=1", "--ipc"),
         ("distill toy.npz --config toy.npz", "TOML"),
         ("distill toy.npz -o toy.npz/x.safetensors", "Cannot write"),
-        ("distill toy.npz -o x.npz", "use export"),
+        ("distill toy.npz -o x.npz", "ends in .safetensors"),
         ("distill notes.txt", "not a dataset"),
         ("evaluate notes.txt toy.npz", "not a boildown set"),
         ("export missing.safetensors x.npz", "no file"),

@@ -40,7 +40,7 @@ def tiny_run(data, name, steps=2, settings=None, **options):
 @pytest.mark.parametrize("shape", [(1, 8, 8), (3, 8, 12)])
 @pytest.mark.parametrize("form", FORMS)
 def test_contract(name, preset, shape, form):
-    check_method(METHODS[name], TINY[name], preset=preset, shape=shape, form=form)
+    check_method(METHODS[name], TINY[name], preset=preset, shape=shape, form=form, ipc=5 if form == "haba" else 2)
 
 
 @pytest.mark.parametrize("name", [name for name in METHODS if name != "mtt"])

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from boildown.core.hardware import Hardware
+from boildown.core.verdict import verdict
 from boildown.data.dataset import Data
 from boildown.engine.run import Outcome
 from boildown.evaluation.protocols import protocol_for
@@ -31,6 +32,7 @@ def check_outcome(outcome: Outcome, data: Data, hardware: Hardware, seed: int) -
         "balanced": ours["balanced"],
         "random": random["mean"],
         "random_balanced": random["balanced"],
+        "verdict": verdict(ours, random, len(test)),
     }
     if outcome.kernel_predictor:
         result["kernel"] = sum(correct_by_class(outcome.kernel_predictor, data.test.chunks(), data.test)) / len(test)

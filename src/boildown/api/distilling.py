@@ -8,7 +8,7 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from boildown.api.options import Overrides, gather_overrides, parse_time
-from boildown.core.errors import InputError, require_whole
+from boildown.core.errors import require_whole
 from boildown.core.files import PathLike, claim_output
 
 if TYPE_CHECKING:
@@ -41,6 +41,7 @@ def distill(
     config: PathLike | None = None,
     set: Overrides = None,
     check: bool = True,
+    tensorboard: PathLike | None = None,
     overwrite: bool = False,
 ) -> DistilledSet:
     """Distil a dataset into a tiny one. The result's `summary` holds what the command prints.
@@ -53,21 +54,22 @@ def distill(
         steps: A fixed length instead, which makes the run repeatable.
         set: Settings of the method and form, as a dict or as "KEY=VALUE" strings. They override `config`.
         check: End by scoring the set beside a random subset of the same size.
+        tensorboard: A folder for TensorBoard's loss curve.
     """
     started = monotonic()
     ipc, seed, seconds = require_whole("ipc", ipc, 1), require_whole("seed", seed, 0), parse_time(time)
     overrides = gather_overrides(config, set, steps=steps, init=init, sampler=sampler, network=network)
-    path = None if output is None else claim_output(output, overwrite)
-    if path and (path.is_dir() or path.suffix.lower() != ".safetensors"):
-        raise InputError(f"The output {path} must be a file whose name ends in .safetensors. For others, use export.")
+    path = None if output is None else claim_output(output, overwrite, ".safetensors")
 
     from boildown.api.checking import check_outcome
     from boildown.api.planning import Request
     from boildown.api.reading import read
+    from boildown.api.reporting import remember_pace
     from boildown.data.dataset import Data
     from boildown.data.sizes import parse_size
     from boildown.engine import checkpoint
     from boildown.engine.run import run
+    from boildown.pages.curves import to_tensorboard
     from boildown.sets.grid import write_grid
 
     parse_size(size)
@@ -75,6 +77,8 @@ def distill(
     with ExitStack() as stack:
         if path:
             stack.enter_context(checkpoint.sole_writer(path))
+        if tensorboard is not None:
+            stack.enter_context(to_tensorboard(tensorboard))
         source = read(data, size=size, test=test)
         log.info("Read %s.", source.describe())
         outcome = run(request.plan(source), source, started, path)
@@ -94,6 +98,8 @@ def distill(
         "near_copies_moved": outcome.copies_removed,
         "grid": path and str(write_grid(small.grid(), path)),
     }
+    if outcome.seconds_per_step:
+        remember_pace(small, outcome.seconds_per_step)
     if path:
         log.info("Saved %s.", path)
     small.summary["check"] = check_outcome(outcome, source, request.hardware, seed) if check else None

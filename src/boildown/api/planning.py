@@ -53,7 +53,7 @@ class Request:
         seed: int,
         device: str,
     ) -> "Request":
-        name, method_type = _method(method)
+        name, method_type = resolve_method(method)
         choose("preset", preset, {"fast": 0, "paper": 0})
         factories: dict[str, NetworkFactory] = {}
         if "network" in overrides:
@@ -94,6 +94,7 @@ class Request:
             form_settings,
             self.preset,
             self.seconds,
+            tuple(self.overrides),
         )
 
     def _settings(self, task: Task) -> tuple[MethodSettings, Settings]:
@@ -101,7 +102,8 @@ class Request:
         if self.method is None:
             return MethodSettings().updated(self.overrides), form_settings
         if self.preset == "paper":
-            settings, form_settings = self.method.paper(task), form_settings.updated(self.method.paper_form(task))
+            settings = self.method.paper(task).updated(FORMS[self.form].paper_method(self.method_name, task))
+            form_settings = form_settings.updated(self.method.paper_form(task))
         else:
             settings = self.method.fast(task)
             if task.classes > task.values:  # Learned labels would outweigh the images.
@@ -126,7 +128,7 @@ class Request:
         return settings, form_settings.updated(self.overrides)
 
 
-def _method(method: str | type[Method]) -> tuple[str, type[Method] | None]:
+def resolve_method(method: str | type[Method]) -> tuple[str, type[Method] | None]:
     if isinstance(method, str) and ":" not in method:
         return method, choose("method", method, {**METHODS, **dict.fromkeys(SELECTORS)})
     found = import_object(method) if isinstance(method, str) else method

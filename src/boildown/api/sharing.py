@@ -52,5 +52,5 @@ def merge(
         raise InputError(f"merge needs at least two sets, but got {len(given)}. Name another.")
     merged = merge_sets([as_set(one) for one in given])
     if output is not None:
-        merged.save(output, overwrite=overwrite)
+        merged.save(claim_output(output, overwrite, ".safetensors"))
     return merged

@@ -29,6 +29,7 @@ def _defaults(function: Callable[..., Any]) -> dict[str, Any]:
 
 
 _DISTILL, _EVALUATE = _defaults(boildown.distill), _defaults(boildown.evaluate)
+_REPORT, _COMPARE, _CONVERT = _defaults(boildown.report), _defaults(boildown.compare), _defaults(boildown.convert)
 _NETWORKS = "conv, conv-bn, conv-in, convnet, conv-rfad, mlp, alexnet, vgg11, resnet18, or module:factory"
 _SELECTORS = "random, herding, kcenter, kmeans, ntk-coreset, lightweight-coreset"
 
@@ -43,6 +44,14 @@ DataArgument = Annotated[
 SetArgument = Annotated[str, Argument(metavar="SET", help="A .safetensors file that boildown wrote.")]
 Size = Annotated[str | None, Option(help="A side such as 32, or WIDTHxHEIGHT. By default small images keep theirs.")]
 Test = Annotated[str | None, Option(metavar="DATA", help="Test data, in place of the source's own or a hold-out.")]
+Ipc = Annotated[int, Option(help="Storage budget, in images for each class.")]
+Time = Annotated[str | None, Option(help="Time up to the saved set: 90, 90s, 5m or 2h.")]
+Steps = Annotated[int | None, Option(help="A fixed length instead, which gives the same bytes each time.")]
+Preset = Annotated[str, Option(help="fast is our recipe; paper is the authors'.")]
+Protocol = Annotated[str, Option(help="quick, frepo, dc or krr.")]
+Networks = Annotated[list[str] | None, Option(help=f"One or more of {_NETWORKS}.")]
+Runs = Annotated[int, Option(help="Networks to train for each score.")]
+FullEpochs = Annotated[int, Option(help="Also train on all the data for this many epochs, for the ceiling.")]
 Seed = Annotated[int, Option(help="Seed of every random choice.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the output if it exists.")]
@@ -70,19 +79,19 @@ def distill(
     output: Annotated[
         str | None, Option("--output", "-o", metavar="SET", help="By default NAME-ipcN.safetensors, here.")
     ] = _DISTILL["output"],
-    ipc: Annotated[int, Option(help="Storage budget, in images for each class.")] = _DISTILL["ipc"],
-    time: Annotated[str | None, Option(help="Time up to the saved file: 90, 90s, 5m or 2h.")] = _DISTILL["time"],
-    steps: Annotated[int | None, Option(help="A fixed length instead; repeatable.")] = _DISTILL["steps"],
+    ipc: Ipc = _DISTILL["ipc"],
+    time: Time = _DISTILL["time"],
+    steps: Steps = _DISTILL["steps"],
     method: Annotated[
         str, Option(help=f"frepo, kip, rfad, dc, dsa, dm, mtt; a selector ({_SELECTORS}); or file.py:Class.")
     ] = _DISTILL["method"],
-    form: Annotated[str, Option(help="How the budget is spent: pixels.")] = _DISTILL["form"],
+    form: Annotated[str, Option(help="How the budget is spent: pixels, tiles, haba or basis.")] = _DISTILL["form"],
     init: Annotated[str | None, Option(help="What to start from: centres, noise or a selector.")] = _DISTILL["init"],
     sampler: Annotated[str | None, Option(help="How real batches are drawn: uniform or loss.")] = _DISTILL["sampler"],
     boost: Annotated[bool, Option("--boost", help="Distil-Boost: a coreset init and the loss sampler.")] = _DISTILL[
         "boost"
     ],
-    preset: Annotated[str, Option(help="fast is our recipe; paper is the authors'.")] = _DISTILL["preset"],
+    preset: Preset = _DISTILL["preset"],
     network: Annotated[str | None, Option(help=f"Distil with {_NETWORKS}.")] = _DISTILL["network"],
     size: Size = _DISTILL["size"],
     test: Test = _DISTILL["test"],
@@ -91,6 +100,9 @@ def distill(
     config: Annotated[str | None, Option(metavar="FILE.toml", help="A file of settings.")] = _DISTILL["config"],
     set: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="One setting; repeatable.")] = _DISTILL["set"],
     check: Annotated[bool, Option(help="End by comparing with a random subset.")] = _DISTILL["check"],
+    tensorboard: Annotated[str | None, Option(metavar="FOLDER", help="Write the loss curve here.")] = _DISTILL[
+        "tensorboard"
+    ],
     overwrite: Overwrite = _DISTILL["overwrite"],
     as_json: AsJson = False,
 ) -> None:
@@ -105,10 +117,11 @@ def distill(
 def evaluate(
     set: SetArgument,
     data: DataArgument,
-    protocol: Annotated[str, Option(help="quick, frepo, dc or krr.")] = _EVALUATE["protocol"],
-    network: Annotated[list[str] | None, Option(help=f"Repeatable: {_NETWORKS}.")] = _EVALUATE["network"],
-    runs: Annotated[int, Option(help="Networks to train.")] = _EVALUATE["runs"],
+    protocol: Protocol = _EVALUATE["protocol"],
+    network: Networks = _EVALUATE["network"],
+    runs: Runs = _EVALUATE["runs"],
     baseline: Annotated[bool, Option(help="Also score random subsets of the same storage.")] = _EVALUATE["baseline"],
+    full_epochs: FullEpochs = _EVALUATE["full_epochs"],
     flip: Annotated[bool | None, Option(help="Mirror in augmentation; the protocol's choice by default.")] = _EVALUATE[
         "flip"
     ],
@@ -154,9 +167,70 @@ def merge(
     """Join sets, matching classes by name."""
     perform(
         lambda: boildown.inspect(boildown.merge(sets, output=output, overwrite=overwrite)) | {"path": output},
-        views.merged,
+        views.saved,
         as_json,
     )
+
+
+@app.command()
+def report(
+    set: SetArgument,
+    output: Annotated[str, Option("--output", "-o", metavar="x.html", help="The page.")],
+    data: Annotated[str | None, Option(metavar="DATA", help="Score the set on this data.")] = _REPORT["data"],
+    protocol: Protocol = _REPORT["protocol"],
+    network: Networks = _REPORT["network"],
+    runs: Runs = _REPORT["runs"],
+    full_epochs: FullEpochs = _REPORT["full_epochs"],
+    test: Test = _REPORT["test"],
+    seed: Seed = _REPORT["seed"],
+    device: Device = _REPORT["device"],
+    overwrite: Overwrite = _REPORT["overwrite"],
+    as_json: AsJson = False,
+) -> None:
+    """Write one offline HTML page about a set."""
+    options = _passed(locals())
+    perform(lambda: boildown.report(**options), views.reported, as_json)
+
+
+@app.command()
+def compare(
+    data: DataArgument,
+    output: Annotated[str, Option("--output", "-o", metavar="FOLDER", help="For the sets, tables and report.")],
+    method: Annotated[list[str] | None, Option(help="One or more; frepo by default.")] = _COMPARE["method"],
+    form: Annotated[list[str] | None, Option(help="One or more; pixels by default.")] = _COMPARE["form"],
+    seed: Annotated[list[int] | None, Option(help="One or more; 0 by default.")] = _COMPARE["seed"],
+    ipc: Ipc = _COMPARE["ipc"],
+    time: Time = _COMPARE["time"],
+    steps: Steps = _COMPARE["steps"],
+    preset: Preset = _COMPARE["preset"],
+    protocol: Protocol = _COMPARE["protocol"],
+    runs: Runs = _COMPARE["runs"],
+    size: Size = _COMPARE["size"],
+    test: Test = _COMPARE["test"],
+    device: Device = _COMPARE["device"],
+    as_json: AsJson = False,
+) -> None:
+    """Run methods, forms and seeds at equal time and storage: a minute each by default."""
+    options = _passed(locals())
+    if not perform(lambda: boildown.compare(**options), views.compared, as_json)["results"]:
+        raise typer.Exit(1)
+
+
+@app.command()
+def convert(
+    file: Annotated[str, Argument(metavar="FILE", help="res_*.pt, images_*.pt or best.npz.")],
+    data: DataArgument,
+    output: Annotated[str, Option("--output", "-o", metavar="SET", help="The imported set.")],
+    zca: Annotated[bool | None, Option(help="Whether an mtt-distillation run whitened.")] = _CONVERT["zca"],
+    lr: Annotated[float | None, Option(help="The rate that MTT learned.")] = _CONVERT["lr"],
+    experiment: Annotated[int, Option(help="Which repeat of a DatasetCondensation file.")] = _CONVERT["experiment"],
+    test: Test = _CONVERT["test"],
+    overwrite: Overwrite = _CONVERT["overwrite"],
+    as_json: AsJson = False,
+) -> None:
+    """Import a set from DatasetCondensation, mtt-distillation or RFAD."""
+    options = _passed(locals())
+    perform(lambda: boildown.inspect(boildown.convert(**options)) | {"path": output}, views.saved, as_json)
 
 
 def main() -> None:

@@ -66,7 +66,9 @@ def clock(seconds: float) -> str:
     )
 
 
-def perform(work: Callable[[], dict[str, Any]], show: Callable[[dict[str, Any]], None], as_json: bool) -> None:
+def perform(
+    work: Callable[[], dict[str, Any]], show: Callable[[dict[str, Any]], None], as_json: bool
+) -> dict[str, Any]:
     """Run a command's work, and print its result or its one error message."""
     display, logger = _Display(), logging.getLogger("boildown")
     logger.addHandler(display)
@@ -91,3 +93,4 @@ def perform(work: Callable[[], dict[str, Any]], show: Callable[[dict[str, Any]],
         sys.stdout.write(json.dumps(result, allow_nan=False) + "\n")
     else:
         show(result)
+    return result

@@ -1,6 +1,5 @@
 """Results as people read them."""
 
-import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -42,22 +41,46 @@ def distilled(result: Result) -> None:
         ]
         rows += [("this set, by its kernel", f"{check['kernel']:.1%}", "")] if "kernel" in check else []
         _table(("Trained on", "Accuracy", "Balanced"), rows)
-        noise = 2 * math.sqrt(sum(p * (1 - p) for p in (check["accuracy"], check["random"])) / check["test_images"])
-        verdict = "" if check["accuracy"] - check["random"] > noise else " The set is not clearly better than random."
-        _say(f"One quick network each, on {check['test_images']:,} test images.{verdict}")
+        _say(check["verdict"])
+        _say(f"That is one quick network each, on {check['test_images']:,} test images. For more, use evaluate.")
+
+
+def _score(score: Result | None) -> tuple[str, str]:
+    if score is None:
+        return "", ""
+    spread = f" ± {100 * score['std']:.1f}" if score["runs"] > 1 else ""
+    return f"{score['mean']:.1%}{spread}", f"{score['balanced']:.1%}"
 
 
 def evaluated(result: Result) -> None:
-    def cells(score: Result | None) -> tuple[str, str]:
-        if score is None:
-            return "", ""
-        spread = f" ± {100 * score['std']:.1f}" if score["runs"] > 1 else ""
-        return f"{score['mean']:.1%}{spread}", f"{score['balanced']:.1%}"
-
-    rows = [(entry["network"], *cells(entry), *cells(entry["random"])) for entry in result["results"]]
+    entries = result["results"]
+    rows = [(entry["network"], *_score(entry), *_score(entry["random"])) for entry in entries]
     _table(("Network", "Accuracy", "Balanced", "Random subset", "Balanced"), rows)
-    first = result["results"][0]
+    for entry in entries:
+        if entry["full"]:
+            gaps = f"hard-label recovery {100 * entry['hard_label_recovery']:.1f} points"
+            _say(f"{entry['network']} on all the data: {entry['full']['mean']:.1%}; {gaps}.")
+    first = entries[0]
+    worst = sorted(first["per_class"].items(), key=lambda item: item[1])[:3]
+    _say(f"Weakest classes: {', '.join(f'{name} {share:.1%}' for name, share in worst)}.")
     _say(f"Protocol {first['protocol']}; runs: {first['runs']}; test images: {result['test_images']:,}.")
+
+
+def compared(result: Result) -> None:
+    rows = [
+        (row["method"], row["form"], *_score(row), _score(row["random"])[0], f"{row['seconds']:.0f}")
+        for row in result["results"]
+    ]
+    _table(("Method", "Form", "Accuracy", "Balanced", "Random subset", "Seconds"), rows, numbers_from=2)
+    for cell in result["cells"]:
+        if cell["error"]:
+            _say(f"{cell['name']} failed: {cell['error']}")
+    reported(result)
+
+
+def reported(result: Result) -> None:
+    _say(result["verdict"])
+    _say(f"Wrote {result['path']}.")
 
 
 def inspected(result: Result) -> None:
@@ -89,5 +112,5 @@ def exported(result: Result) -> None:
     _say(f"Dropped: {'; '.join(result['dropped'])}.")
 
 
-def merged(result: Result) -> None:
+def saved(result: Result) -> None:
     _say(f"Wrote {result['examples']:,} images in {len(result['classes']):,} classes to {result['path']}.")

@@ -135,6 +135,11 @@ class Form(nn.Module, ABC):
         return cls.settings_type()
 
     @classmethod
+    def paper_method(cls, method: str, task: Task) -> Mapping[str, Any]:
+        """Settings of the method that the form's authors changed."""
+        return {}
+
+    @classmethod
     @abstractmethod
     def starts(cls, settings: Any, task: Task) -> int:
         """How many starting images each class needs. Refuses a budget that is too small."""

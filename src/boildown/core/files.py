@@ -32,9 +32,11 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:32]
 
 
-def claim_output(path: PathLike, overwrite: bool) -> Path:
+def claim_output(path: PathLike, overwrite: bool, suffix: str = "") -> Path:
     """Check, before any work, that `path` can be written and that nothing would be lost."""
     target = Path(path).expanduser()
+    if suffix and (target.is_dir() or target.suffix.lower() != suffix):
+        raise InputError(f"The output {target} must be a file whose name ends in {suffix}.")
     if target.is_dir():
         if any(target.iterdir()):
             raise InputError(f"{target} is a folder that is not empty. Name a new one.")

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Progress(NamedTuple):
@@ -11,21 +11,22 @@ class Progress(NamedTuple):
     fraction: float | None
     note: str = ""
     seconds_left: float | None = None
+    point: tuple[int, float] | None = None  # A step of the distillation, and its loss.
 
 
-_watcher: ContextVar[Callable[[Progress], None] | None] = ContextVar("watcher", default=None)
+_watchers: ContextVar[tuple[Callable[[Progress], None], ...]] = ContextVar("watchers", default=())
 
 
 @contextmanager
 def watch(callback: Callable[[Progress], None]) -> Iterator[None]:
     """Call `callback` with every progress report made inside the block."""
-    token = _watcher.set(callback)
+    token = _watchers.set((*_watchers.get(), callback))
     try:
         yield
     finally:
-        _watcher.reset(token)
+        _watchers.reset(token)
 
 
-def announce(stage: str, fraction: float | None, note: str = "", seconds_left: float | None = None) -> None:
-    if callback := _watcher.get():
-        callback(Progress(stage, fraction, note, seconds_left))
+def announce(stage: str, fraction: float | None, note: str = "", **details: Any) -> None:
+    for callback in _watchers.get():
+        callback(Progress(stage, fraction, note, **details))

@@ -33,7 +33,7 @@ def ingest(layout: Layout, size: Size | None, folder: Path) -> None:
     labels = {}
     found: dict[str, int] = {}
     with pictures.own_pixel_limit():
-        for split in (name for name in ("train", "val", "test") if name in splits):
+        for split in sorted(splits, key=lambda name: name != "train"):
             blocks: Iterator[Block] = _labelled(splits[split], layout, found)
             if (first := next(blocks, None)) is None:
                 if split == "train":

@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 _ROUNDS, _NUDGES, _MARGIN = 6, 80, 0.02
 
 
-def _neighbours(images: Tensor, split: Split, c: int) -> Tensor:
+def neighbours(images: Tensor, split: Split, c: int) -> Tensor:
     """Each image's nearest distinct images of class `c`, mirrored where that is nearer."""
     members = split.members[c]
     _, distinct = np.unique(split.part.hashes[members.numpy()], return_index=True)
@@ -36,7 +36,7 @@ def remove_copies(form: Form, split: Split, pixel_range: tuple[float, float] | N
             images = by_class()
         found = {}
         for c in classes:
-            near = _neighbours(images[c], split, c)
+            near = neighbours(images[c], split, c)
             if count := int((copy_excess(images[c], near) > 0).sum()):
                 found[c] = near, count
         return found

@@ -11,6 +11,7 @@ from boildown.core.errors import InputError
 from boildown.core.randomness import stream
 from boildown.core.recipe import cosine
 from boildown.core.task import Batch, centred_targets
+from boildown.engine.history import History
 from boildown.ops.optimiser import Optimiser
 from boildown.training.stream import RealStream
 
@@ -29,6 +30,7 @@ class Distiller(nn.Module):
         self.method, self.form, self.real, self.settings = method, form, real, settings
         self.pixel_range, self.task = pixel_range, method.task
         self.steps = self.failures = 0
+        self.history = History()
         self._clamp()
         with torch.no_grad():
             examples = form()
@@ -53,7 +55,8 @@ class Distiller(nn.Module):
 
     def step(self, progress: float) -> float:
         """Take one step at `progress`, from 0 to 1, through the schedule. Return the loss."""
-        decoded = self._affordable(self.synthetic(), self._rng("examples"))
+        everything = self.synthetic()
+        decoded = self._affordable(everything, self._rng("examples"))
         per_class = len(decoded) // self.task.classes
         # Cut the graph here: decode once, and free each group's graph as it ends.
         x, target = (part.detach().requires_grad_(part.requires_grad) for part in (decoded.x, decoded.target))
@@ -70,7 +73,7 @@ class Distiller(nn.Module):
             observed += [] if loss.scores is None else [(index, loss.scores)]
         pairs = [(decoded.x, x.grad), (decoded.target, target.grad)]
         carrier = sum((output * gradient).sum() for output, gradient in pairs if gradient is not None)
-        penalty = self.form.penalty(decoded, self._rng("penalty"))
+        penalty = self.form.penalty(everything, self._rng("penalty"))
         torch.as_tensor(carrier if penalty is None else carrier + penalty).backward(inputs=self.optimiser.learned)
         self._update(total, progress)
         for index, scores in observed:
@@ -80,6 +83,8 @@ class Distiller(nn.Module):
         self.form.advance(updated, self._rng("form"))
         self.method.advance(updated, self.steps, self._rng("method"))
         self.steps += 1
+        if not self.failures:
+            self.history.add(total.item())
         return total.item()
 
     def check_finite(self) -> None:

@@ -19,6 +19,7 @@ class Plan:
     form_settings: Settings
     preset: str
     seconds: float | None  # When set, it takes the place of `settings.steps`.
+    changed: tuple[str, ...] = ()  # Settings that the user gave.
 
     def record(self) -> dict[str, Any]:
         """What a set or a checkpoint remembers of its plan."""
@@ -27,5 +28,9 @@ class Plan:
             settings = {"features": self.settings.features}
         elif self.seconds is not None:
             del settings["steps"]
-        choices = {"method": self.method_name, "form": self.form_name, "preset": self.preset}
+        choices: dict[str, Any] = {"method": self.method_name, "form": self.form_name, "preset": self.preset}
+        choices |= {
+            "changed": sorted(set(self.changed) - {"steps"}),
+            "starts": self.form.starts(self.form_settings, self.task),
+        }
         return choices | {"ipc": self.task.ipc, "seed": self.task.seed, "time": self.seconds, "settings": settings}

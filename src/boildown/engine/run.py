@@ -83,6 +83,7 @@ def build(plan: Plan, method_type: type[Method], data: Data, whitening: Whitenin
 
 def _identity(plan: Plan, data: Data) -> dict[str, Any]:
     record = plan.record()
+    del record["changed"]
     return {"data": data.train.fingerprint, "size": list(data.shape), **record.pop("settings"), **record}
 
 
@@ -106,6 +107,7 @@ def _finished(plan: Plan, data: Data, distiller: Distiller) -> DistilledSet:
     stored = compact_whitening(data.train, kind) if kind.startswith("zca") else distiller.real.whitening
     recipe = distiller.method.recipe(len(examples))
     small = _as_set(plan, data, codes, examples.label.cpu(), stored, recipe, distiller.steps)
+    small.history = distiller.history.points()
     if not torch.equal(targets, centred_targets(examples.label, plan.task.classes)):
         rows = targets.unflatten(0, (-1, distiller.form.examples_per_label())).mean(1).cpu()
         small.learned = rows - rows.mean(1, keepdim=True)  # A shift that all classes share decides nothing.
@@ -126,5 +128,5 @@ def _as_set(
         pixel_range=data.corpus.pixel_range,
         recipe=recipe,
         origin=Origin([data.train.fingerprint], data.corpus.thresholds),
-        made_with=plan.record() | {"steps": steps},
+        made_with=plan.record() | {"steps": steps, "source_bytes": len(data.train) * data.train.part.pixels[0].nbytes},
     )

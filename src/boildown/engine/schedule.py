@@ -45,7 +45,8 @@ def take_steps(
             else:
                 left = max(0.0, deadline - now)
                 progress = 1 - (1 - resumed_at) * left / max(deadline - started, 1e-9)
-            announce("Distilling", progress, "" if smooth_loss is None else f"loss {smooth_loss:.4f}", left)
+            note = "" if smooth_loss is None else f"loss {smooth_loss:.4f}"
+            announce("Distilling", progress, note, seconds_left=left, point=(distiller.steps, loss))
             stopping = stop.is_set()
             if checkpoint and (stopping or (now - saved > CHECKPOINT_SECONDS and left > 2)):
                 checkpoint.save(distiller, progress)

@@ -9,13 +9,18 @@ from torch import Tensor
 from torch.nn import functional
 
 from boildown.core.contracts import Selection
+from boildown.core.hardware import Hardware
 from boildown.core.progress import announce
 from boildown.core.randomness import stream
 from boildown.core.recipe import Recipe
 from boildown.core.task import Task
 from boildown.data.dataset import Split
+from boildown.engine.copies import neighbours
 from boildown.inits import INITS, SELECTORS, select_members
+from boildown.ops.likeness import copy_excess
 from boildown.ops.whitening import Whitening
+from boildown.sets.distilled import DistilledSet
+from boildown.training.preprocessing import fit_whitening
 from boildown.training.stream import real_batch
 from boildown.training.trainer import Trainer
 
@@ -77,3 +82,18 @@ def selected(split: Split, task: Task, whitening: Whitening, selector: str, feat
         indices.append(members.index[chosen.indices])
         weights.append(chosen.weights * len(members) / len(split))
     return Selection(torch.cat(indices), torch.cat(weights))
+
+
+def starts_again(small: DistilledSet, split: Split) -> list[Tensor] | None:
+    """Make a set's starting images again, class by class, if `split` is what it was made from.
+
+    The file does not hold them, and those that copy a training image are left out: both get shared.
+    """
+    made = small.made_with
+    settings = made.get("settings", {})
+    if "init" not in settings or small.origin.fingerprints != [split.fingerprint]:
+        return None
+    task = Task(small.shape, tuple(map(len, split.members)), made["ipc"], Hardware.detect("cpu"), made["seed"])
+    whitening = fit_whitening(split, settings["whitening"])
+    starts = starting_images(split, task, whitening, settings["init"], settings["features"], made["starts"])
+    return [own[copy_excess(own, neighbours(own, split, c)) <= 0] for c, own in enumerate(starts.chunk(task.classes))]

@@ -6,6 +6,7 @@ from boildown.core.errors import choose
 from boildown.core.recipe import Recipe, dc_recipe, frepo_recipe, quick_recipe
 from boildown.sets.distilled import DistilledSet
 
+NAMES = ("quick", "frepo", "dc", "krr")
 KRR_RIDGE = 1e-6
 
 
@@ -16,8 +17,8 @@ class Protocol:
     whitening: str
     ridge_head: bool = False
 
-    def with_network(self, network: str | None) -> "Protocol":
-        return self if network is None else replace(self, recipe=replace(self.recipe, network=network))
+    def with_network(self, network: str) -> "Protocol":
+        return replace(self, recipe=replace(self.recipe, network=network))
 
 
 def protocol_for(name: str, small: DistilledSet, flip: bool | None = None) -> Protocol:

@@ -1,7 +1,6 @@
 """Starting images that are not real images."""
 
 import math
-import os
 
 import torch
 from torch import Generator, Tensor
@@ -31,6 +30,6 @@ def centres(members: Members, count: int, rng: Generator) -> Tensor:
     for i in range(count):
         group, mean = groups[i % len(groups)], means[i % len(groups)]
         crowd = group[torch.randperm(len(group), generator=rng)[: max(CROWD, min(2 * CROWD, len(group) // 2))]]
-        starts.append(mean.lerp(members.images(crowd).mean(0), float(os.environ.get("G", 1)) * math.sqrt(len(crowd))))
+        starts.append(mean.lerp(members.images(crowd).mean(0), math.sqrt(len(crowd))))
     # Equal starts, which tiny classes give, would get equal gradients and never part.
     return torch.stack(starts).lerp(noise(members, count, rng), 0.02)

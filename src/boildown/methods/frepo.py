@@ -59,7 +59,11 @@ class FRePo(Method):
     def fast(cls, task: Task) -> FRePoSettings:
         return FRePoSettings(
             steps=affordable_steps(task, 1800),
-            label_lr=0.003,
+            label_lr=0.01 if task.colour else 0.003,
+            image_lr=0.022 if task.colour else 0.03,
+            network="conv,conv-bn" if task.colour else "conv",
+            pool_every=3 if task.colour else 2,
+            lifetime=60 if task.colour else 100,
             # Whitened sets want more contrast than [0, 1] allows, and gain from being robust to augmentation.
             clamp=not task.colour,
             augment="frepo" if task.colour else "none",

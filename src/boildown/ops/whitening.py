@@ -79,14 +79,14 @@ class Whitening(nn.Module):
         gains = _gains(power.float(), absolute)
         return Whitening({"mean": self.mean, "std": std, "colours": colours.float(), "gains": gains})
 
-    def with_zca(self, chunks: Iterable[Tensor], absolute: bool = False) -> "Whitening":
+    def with_zca(self, chunks: Iterable[Tensor], absolute: bool = False, centred: bool = True) -> "Whitening":
         """Add full ZCA, with the same choice of ridge."""
         std = torch.ones_like(self.std) if absolute else self.std
         count, total, products = 0, torch.zeros(()), torch.zeros(())
         for images in chunks:
             rows = ((images - self.mean) / std).flatten(1)
             count, total, products = count + len(rows), total + rows.sum(0), products + rows.T @ rows
-        centre = total / count
+        centre = total / count * centred
         power, basis = torch.linalg.eigh(products / count - centre[:, None] * centre)
         scales = _gains(power, absolute)
         if not absolute:

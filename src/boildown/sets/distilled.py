@@ -49,6 +49,7 @@ class DistilledSet(Dataset[tuple[Tensor, int]]):
     recipe: Recipe
     origin: Origin
     made_with: dict[str, Any]  # Method, preset, ipc, seed, steps and settings.
+    history: list[tuple[int, float]] = field(default_factory=list)  # Step and loss.
 
     # Facts about the run that made the set. They are not saved.
     summary: dict[str, Any] = field(default_factory=dict)
@@ -128,7 +129,7 @@ class DistilledSet(Dataset[tuple[Tensor, int]]):
             raise InputError(f"{path} is not a whole boildown set: {error}. Distil it again.") from error
 
 
-_STORED = ("classes", "shape", "form", "codes", "labels", "learned", "whitening", "pixel_range", "made_with")
+_STORED = ("classes", "shape", "form", "codes", "labels", "learned", "whitening", "pixel_range", "made_with", "history")
 
 
 def _assembled(content: Mapping[str, Any]) -> DistilledSet:

@@ -1,0 +1,143 @@
+"""`compare`."""
+
+from __future__ import annotations
+
+import json
+import logging
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import product
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from boildown.api.distilling import distill
+from boildown.api.evaluating import evaluate
+from boildown.api.options import parse_time
+from boildown.api.reading import load, read
+from boildown.core.errors import InputError, choose, require_whole
+from boildown.core.files import PathLike, atomic, claim_output
+from boildown.core.verdict import verdict
+
+if TYPE_CHECKING:
+    from boildown.core.contracts import Method
+    from boildown.data.dataset import Data
+    from boildown.data.sizes import SizeOption
+
+log = logging.getLogger(__name__)
+_DEFAULT_SECONDS = 60.0
+
+
+def compare(
+    data: Any,
+    output: PathLike,
+    *,
+    method: str | type[Method] | Sequence[str | type[Method]] | None = None,
+    form: str | Sequence[str] | None = None,
+    seed: int | Sequence[int] | None = None,
+    ipc: int = 10,
+    time: float | str | None = None,
+    steps: int | None = None,
+    preset: str = "fast",
+    protocol: str = "quick",
+    runs: int = 3,
+    size: SizeOption = None,
+    test: Any = None,
+    device: str = "auto",
+) -> dict[str, Any]:
+    """Distil and score every method, form and seed at equal time and storage, under one protocol.
+
+    The folder `output` gets each set, `table.csv`, `table.json` and `report.html`. Finished cells are not run
+    again, and one that fails does not stop the rest. Each cell gets a minute, unless `time` or `steps` is given.
+    """
+    from boildown.api.planning import resolve_method
+    from boildown.core.hardware import Hardware
+    from boildown.engine.checkpoint import sole_writer
+    from boildown.evaluation.protocols import NAMES
+    from boildown.forms import FORMS
+
+    if time is not None and steps is not None:
+        raise InputError("--time and --steps both set the length of a cell. Give one of them.")
+    shared: dict[str, Any] = {
+        "ipc": require_whole("ipc", ipc, 1),
+        "time": parse_time(time) or (_DEFAULT_SECONDS if steps is None else None),
+        "steps": None if steps is None else require_whole("steps", steps, 0),
+        "preset": choose("preset", preset, {name: name for name in ("fast", "paper")}),
+    }
+    scoring = {"protocol": choose("protocol", protocol, {n: n for n in NAMES}), "runs": require_whole("runs", runs, 1)}
+    Hardware.detect(device)
+    methods = {name: found or name for name, found in map(resolve_method, _several(method, "frepo"))}
+    forms = [choose("form", name, {known: known for known in FORMS}) for name in _several(form, "pixels")]
+    seeds = [require_whole("seed", number, 0) for number in _several(seed, 0)]
+    source = read(data, size=size, test=test)
+    folder = _claim(Path(output).expanduser(), shared | scoring, source)
+    cells = {}
+    with sole_writer(folder / "table.json"):
+        for (name, chosen), stored_as, number in product(methods.items(), forms, seeds):
+            stored_as = "pixels" if isinstance(chosen, str) else stored_as  # A selector has no form.
+            key = re.sub(r"[^-\w]", "_", f"{name}-{stored_as}-seed{number}")
+            cell = {"name": key, "method": name, "form": stored_as, "seed": number}
+            cells[key] = _run_cell(cell, folder, source, shared | {"method": chosen, "device": device}, scoring)
+        return _publish(folder, list(cells.values()), shared | scoring, source)
+
+
+def _several(given: Any, default: Any) -> list[Any]:
+    return [default] if given is None else [given] if isinstance(given, str | int | type) else list(given) or [default]
+
+
+def _write(path: Path, text: str, encoding: str = "utf-8") -> None:
+    with atomic(path) as temporary:
+        temporary.write_text(text, encoding=encoding, errors="replace", newline="")
+
+
+def _claim(folder: Path, terms: dict[str, Any], source: Data) -> Path:
+    """A folder holds one comparison. Cells made on other terms would not be comparable."""
+    terms = terms | {"data": [source.train.fingerprint, source.test.fingerprint, source.classes]}
+    path = folder / "terms.json"
+    if not path.exists():
+        _write(claim_output(folder, overwrite=False) / path.name, json.dumps(terms))
+    before: dict[str, Any] = {}
+    with suppress(ValueError):
+        before = json.loads(path.read_text())
+    if changed := [key for key in terms if key not in before or before[key] != terms[key]]:
+        raise InputError(f"{folder} holds a comparison that differs in {', '.join(changed)}. Name a new folder.")
+    return folder
+
+
+def _run_cell(
+    cell: dict[str, Any], folder: Path, source: Data, making: dict[str, Any], scoring: dict[str, Any]
+) -> dict[str, Any]:
+    record, path = folder / f"{cell['name']}.json", folder / f"{cell['name']}.safetensors"
+    with suppress(OSError, ValueError):
+        cell = json.loads(record.read_text()) if path.exists() else cell
+    if "score" in cell:
+        return cell
+    log.info("Cell %s.", cell["name"])
+    try:
+        if "seconds" not in cell:
+            made = distill(source, path, form=cell["form"], seed=cell["seed"], check=False, overwrite=True, **making)
+            cell |= {key: made.summary[key] for key in ("seconds", "steps", "examples", "stored_values")}
+            _write(record, json.dumps(cell))
+        (score,) = evaluate(path, source, seed=cell["seed"], device=making["device"], **scoring)["results"]
+    except Exception as error:  # Whatever a cell does, the others still run.
+        log.warning("Cell %s failed: %s", cell["name"], error)
+        return cell | {"error": str(error) or type(error).__name__}
+    _write(record, json.dumps(cell := cell | {"score": score, "error": None}))
+    return cell
+
+
+def _publish(folder: Path, cells: list[dict[str, Any]], terms: dict[str, Any], source: Data) -> dict[str, Any]:
+    from boildown.pages import charts, reports, tables
+
+    rows = tables.ranked_rows(cells)
+    sentence = "Every cell failed."
+    if rows:
+        best = rows[0]
+        sentence = verdict(best, best["random"], len(source.test), f"The best, {best['method']} as {best['form']},")
+    result = {"path": str(folder), "verdict": sentence, **terms, "test_images": len(source.test)}
+    result |= {"results": rows, "cells": cells}
+    grids = {row["cell"]: charts.data_url(load(folder / f"{row['cell']}.safetensors").grid()) for row in rows}
+    _write(folder / "table.json", json.dumps(result, indent=1))
+    _write(folder / "table.csv", tables.as_csv(cells, source.classes), "utf-8-sig")  # Excel needs the mark.
+    _write(folder / "report.html", reports.comparison_page(result, grids))
+    return result

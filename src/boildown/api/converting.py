@@ -1,0 +1,49 @@
+"""`convert`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from boildown.api.reading import read
+from boildown.core.errors import InputError, require_whole
+from boildown.core.files import PathLike, claim_output
+
+if TYPE_CHECKING:
+    from boildown.sets.distilled import DistilledSet
+
+
+def convert(
+    file: PathLike,
+    data: Any,
+    output: PathLike | None = None,
+    *,
+    zca: bool | None = None,
+    lr: float | None = None,
+    experiment: int = 0,
+    test: Any = None,
+    overwrite: bool = False,
+) -> DistilledSet:
+    """Import a set that DatasetCondensation, mtt-distillation or RFAD wrote.
+
+    Args:
+        data: What it was distilled from. The files hold neither class names nor their preprocessing.
+        zca: Whether an mtt-distillation run whitened. Needed only when its folder does not show that.
+        lr: The learning rate that MTT learned, which its files leave out.
+        experiment: Which of a DatasetCondensation file's repeats to take.
+    """
+    from boildown.sets.foreign import Foreign
+
+    path = None if output is None else claim_output(output, overwrite, ".safetensors")
+    if lr is not None and not lr > 0:
+        raise InputError(f"lr must be positive, not {lr!r}.")
+    foreign = Foreign.read(Path(file).expanduser(), zca, require_whole("experiment", experiment, 0))
+    source = read(data, size=(foreign.images.shape[2], foreign.images.shape[3]), test=test)
+    if source.corpus.thresholds is not None:
+        raise InputError(
+            "The data has no test split, and the file may have been made from all of it. Pass --test DATA."
+        )
+    small = foreign.as_set(source, lr)
+    if path:
+        small.save(path)
+    return small

@@ -1,0 +1,72 @@
+"""`report`."""
+
+from __future__ import annotations
+
+import json
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from boildown.api.evaluating import evaluate
+from boildown.core.files import PathLike, atomic, cache_folder, claim_output, digest
+
+if TYPE_CHECKING:
+    from boildown.core.task import NetworkFactory
+    from boildown.sets.distilled import DistilledSet
+
+
+def report(
+    set: DistilledSet | PathLike,
+    output: PathLike,
+    *,
+    data: Any = None,
+    protocol: str = "quick",
+    network: str | NetworkFactory | Sequence[str | NetworkFactory] | None = None,
+    runs: int = 3,
+    full_epochs: int = 0,
+    test: Any = None,
+    seed: int = 0,
+    device: str = "auto",
+    overwrite: bool = False,
+) -> dict[str, Any]:
+    """Write one offline HTML page about a set. With `data` it is scored first, as by `evaluate`."""
+    from boildown.engine.starts import starts_again
+    from boildown.evaluation.pairing import data_for
+    from boildown.pages.reports import set_page
+    from boildown.sets.distilled import as_set
+
+    small, path = as_set(set), claim_output(output, overwrite, ".html")
+    evaluation = starts = None
+    if data is not None:
+        options: dict[str, Any] = {"protocol": protocol, "network": network, "runs": runs, "full_epochs": full_epochs}
+        evaluation = evaluate(small, data, test=test, seed=seed, device=device, **options)
+        starts = starts_again(small, data_for(small, data, test).train)
+    with tempfile.TemporaryDirectory() as folder:
+        small.save(saved := Path(folder, "set.safetensors"))
+        file_bytes = saved.stat().st_size
+    title = "A set" if small is set else Path(str(set)).name
+    page, verdict = set_page(small, title, file_bytes, evaluation, starts, _recalled_pace(small))
+    with atomic(path) as temporary:
+        temporary.write_text(page, encoding="utf-8", errors="replace")
+    return {"path": str(path), "verdict": verdict, **(evaluation or {})}
+
+
+# A set's file holds no timing, or equal runs would not give equal bytes. The pace is kept in the cache instead.
+
+
+def _pace_file(small: DistilledSet) -> Path:
+    return cache_folder("paces") / f"{digest(small.made_with, small.history)}.json"
+
+
+def remember_pace(small: DistilledSet, seconds_per_step: float) -> None:
+    with atomic(_pace_file(small)) as temporary:
+        temporary.write_text(json.dumps(seconds_per_step))
+
+
+def _recalled_pace(small: DistilledSet) -> float | None:
+    with suppress(OSError, ValueError):
+        return float(_pace_file(small).read_text())
+    seconds, steps = small.made_with.get("time"), small.made_with.get("steps")
+    return seconds / steps if seconds and steps else None

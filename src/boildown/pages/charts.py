@@ -1,0 +1,50 @@
+"""Numbers for the page's charts. The page draws them with SVG and CSS, so every name stays text."""
+
+import base64
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from boildown.sets.grid import png_bytes, to_picture
+
+_MOST_SIDE = 64
+
+
+def data_url(png: bytes) -> str:
+    return "data:image/png;base64," + base64.b64encode(png).decode()
+
+
+def thumbnail(image: Tensor) -> str:
+    picture = to_picture(image)
+    picture.thumbnail((_MOST_SIDE, _MOST_SIDE))
+    return data_url(png_bytes(picture))
+
+
+def curve(points: Sequence[Sequence[float]], seconds_per_step: float | None) -> dict[str, Any] | None:
+    """Scale (step, loss) points into a box 100 units square."""
+    if len(points) < 2:
+        return None
+    last, low, high = points[-1][0], min(loss for _, loss in points), max(loss for _, loss in points)
+    line = " ".join(f"{100 * step / last:.2f},{100 * (high - loss) / (high - low or 1):.2f}" for step, loss in points)
+    end = f"{last * seconds_per_step:.3g} s" if seconds_per_step else f"step {last:,}"
+    return {"line": line, "low": f"{low:.3g}", "high": f"{high:.3g}", "end": end, "timed": bool(seconds_per_step)}
+
+
+def label_map(targets: Tensor, labels: Tensor, classes: Sequence[str]) -> dict[str, Any]:
+    """Each class's mean label row as colours, and the pairs of classes that lean most towards each other."""
+    means = torch.zeros(len(classes), len(classes)).index_add_(0, labels, targets)
+    means /= labels.bincount(minlength=len(classes)).clamp(min=1)[:, None]
+    own = torch.eye(len(classes), dtype=torch.bool)
+    # The diagonal would swamp the scale, so each row is shown against its mean over the other classes.
+    leaning = (means - means.masked_fill(own, 0).sum(1, keepdim=True) / (len(classes) - 1)).masked_fill(own, 0)
+    strength = (leaning / leaning.abs().max().clamp(min=1e-6))[..., None]
+    hues = torch.where(strength > 0, torch.tensor([0.84, 0.37, 0.0]), torch.tensor([0.0, 0.45, 0.70]))
+    colours = (1 - strength.abs() * (1 - hues)).masked_fill(own[..., None], 0.25)
+    top = leaning.flatten().topk(min(5, len(classes)))
+    pairs = [divmod(int(i), len(classes)) for i in top.indices[top.values > 1e-6]]
+    return {
+        "picture": data_url(png_bytes(to_picture(colours.permute(2, 0, 1)))),
+        "pairs": [(classes[row], classes[column]) for row, column in pairs],
+    }

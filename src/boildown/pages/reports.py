@@ -1,0 +1,87 @@
+"""The report on one set, and the report on a comparison."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any
+
+import jinja2
+from torch import Tensor
+
+from boildown.core.verdict import verdict
+from boildown.pages import charts
+from boildown.sets.distilled import DistilledSet
+
+_MOST_CLASSES, _MOST_IMAGES = 100, 10
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    loader = jinja2.PackageLoader("boildown.pages", ".")
+    environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    environment.filters |= {"percent": "{:.1%}".format, "number": "{:,}".format}
+    return environment
+
+
+def reproducing_command(made: Mapping[str, Any], shape: Sequence[int]) -> str | None:
+    """The set holds no path, so DATA stands for it."""
+    if "preset" not in made:
+        return None
+    words = ["boildown", "distill", "DATA", "--size", f"{shape[2]}x{shape[1]}"]
+    for option in ("ipc", "method", "form", "preset", "seed"):
+        words += [f"--{option}", str(made[option])]
+    words += ["--time", f"{made['time']:g}"] if made["time"] else ["--steps", str(made["steps"])]
+    for key in made["changed"]:
+        words += ["--set", f"{key}={made['settings'][key]}"]
+    return shlex.join(words)
+
+
+def _strips(small: DistilledSet, starts: Sequence[Tensor] | None) -> list[dict[str, Any]]:
+    images, (low, high) = small.on_unit_scale(), small.pixel_range
+    return [
+        {
+            "name": name,
+            "result": [charts.thumbnail(image) for image in images[small.labels == c][:_MOST_IMAGES]],
+            "start": [charts.thumbnail((image - low) / (high - low)) for image in starts[c][:_MOST_IMAGES]]
+            if starts
+            else [],
+        }
+        for c, name in enumerate(small.classes[:_MOST_CLASSES])
+    ]
+
+
+def set_page(
+    small: DistilledSet,
+    title: str,
+    file_bytes: int,
+    evaluation: Mapping[str, Any] | None,
+    starts: Sequence[Tensor] | None,
+    seconds_per_step: float | None,
+) -> tuple[str, str]:
+    """Return the page and its verdict. `starts` holds each class's starting images."""
+    results = evaluation["results"] if evaluation else []
+    sentence = "This set has not been scored. Run the report again with --data to learn what it is worth."
+    if evaluation:
+        sentence = verdict(results[0], results[0]["random"], evaluation["test_images"])
+    page = (
+        _templates()
+        .get_template("set.html.jinja")
+        .render(
+            title=title,
+            verdict=sentence,
+            small=small,
+            made=small.made_with,
+            strips=_strips(small, starts),
+            labels=None if small.learned is None else charts.label_map(small.targets, small.labels, small.classes),
+            curve=charts.curve(small.history, seconds_per_step),
+            evaluation=evaluation,
+            per_class=sorted(results[0]["per_class"].items(), key=lambda item: item[1]) if results else [],
+            file_bytes=file_bytes,
+            command=reproducing_command(small.made_with, small.shape),
+        )
+    )
+    return page, sentence
+
+
+def comparison_page(comparison: Mapping[str, Any], grids: Mapping[str, str]) -> str:
+    return _templates().get_template("comparison.html.jinja").render(title="Comparison", grids=grids, **comparison)

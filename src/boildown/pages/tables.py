@@ -1,0 +1,58 @@
+"""A comparison as rows: one for each method and form, and as CSV one for each cell."""
+
+import csv
+import io
+import statistics
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+Cell = Mapping[str, Any]
+
+
+def _pooled(scores: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    accuracies = [accuracy for score in scores for accuracy in score["accuracies"]]
+    return {
+        "mean": statistics.fmean(accuracies),
+        "std": statistics.stdev(accuracies) if len(accuracies) > 1 else 0.0,
+        "runs": len(accuracies),
+        "balanced": statistics.fmean(score["balanced"] for score in scores),
+    }
+
+
+def ranked_rows(cells: Sequence[Cell]) -> list[dict[str, Any]]:
+    """Pool the seeds of each method and form, best first."""
+    groups = defaultdict(list)
+    for cell in cells:
+        if not cell["error"]:
+            groups[cell["method"], cell["form"]].append(cell)
+    rows = [
+        {
+            "method": method,
+            "form": form,
+            "cell": group[0]["name"],
+            "seeds": len(group),
+            **_pooled([cell["score"] for cell in group]),
+            "random": _pooled([cell["score"]["random"] for cell in group]),
+            "seconds": statistics.fmean(cell["seconds"] for cell in group),
+            "stored_values": group[0]["stored_values"],
+        }
+        for (method, form), group in groups.items()
+    ]
+    return sorted(rows, key=lambda row: -row["mean"])
+
+
+def as_csv(cells: Sequence[Cell], classes: Sequence[str]) -> str:
+    """Users' text always follows words of ours, so a spreadsheet never takes it for a formula."""
+    file = io.StringIO()
+    writer = csv.writer(file)
+    plain = ("method", "form", "seed", "seconds", "steps", "examples", "stored_values")
+    writer.writerow(
+        [*plain, "mean", "std", "balanced", "random", "error", *(f"accuracy of {name}" for name in classes)]
+    )
+    for cell in cells:
+        score = cell.get("score", {"random": {}, "per_class": {}})
+        scores = [*(score.get(key) for key in ("mean", "std", "balanced")), score["random"].get("mean")]
+        error = cell["error"] and f"failed: {cell['error']}"
+        writer.writerow([*map(cell.get, plain), *scores, error, *map(score["per_class"].get, classes)])
+    return file.getvalue()
