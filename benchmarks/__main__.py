@@ -2,9 +2,10 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import frepo, methods, reading, selection
+from benchmarks import evaluation, forms, frepo, methods, reading, selection
 
 BENCHMARKS = frepo.BENCHMARKS | reading.BENCHMARKS | methods.BENCHMARKS | selection.BENCHMARKS
+BENCHMARKS |= forms.BENCHMARKS | evaluation.BENCHMARKS
 
 parser = argparse.ArgumentParser(
     prog="python -m benchmarks",

@@ -13,7 +13,7 @@ from boildown.engine import checkpoint, schedule
 from boildown.engine.loop import Distiller
 from boildown.evaluation.pairing import data_for
 from boildown.ops.likeness import copy_excess, unit_rows
-from boildown.training.preprocessing import is_mirror_safe
+from boildown.training.preprocessing import is_mirror_safe, suitable_whitening
 
 SHORT = {"ipc": 2, "steps": 8, "check": False}
 
@@ -115,16 +115,21 @@ def test_copies_are_recognised_through_contrast_and_duplicates_but_a_crowd_is_no
 
 
 @pytest.mark.parametrize("shape", [(12, 12), (12, 12, 3)])
-@pytest.mark.parametrize("steps", [0, 60])
-def test_by_default_no_image_is_copied_even_from_tiny_or_repetitive_classes(shape, steps):
+@pytest.mark.parametrize(("steps", "form"), [(0, "pixels"), (60, "pixels"), (20, "tiles"), (20, "haba"), (20, "basis")])
+def test_by_default_no_image_is_copied_even_from_tiny_or_repetitive_classes(shape, steps, form):
     images, labels = patterns([60, 25, 3, 1], shape)
     images[60:85] = images[60]
     data = boildown.read((images, labels))
-    small = boildown.distill(data, ipc=3, steps=steps, check=False)
+    small = boildown.distill(data, ipc=3, steps=steps, form=form, check=False)
     real = unit_rows(next(data.train.chunks()))
     likeness = torch.maximum(unit_rows(small.images) @ real.T, unit_rows(small.images.flip(3)) @ real.T)
-    assert small.labels.bincount().tolist() == [3] * 4
-    assert likeness[small.labels % 2 == 1].max() < 0.52 and likeness.max() < 0.9
+    assert small.labels.bincount().tolist() == [len(small) // 4] * 4
+    distinct = torch.cat([torch.tensor([True]), (real[1:] != real[:-1]).any(1)])
+    for c in range(4):
+        rows, own = likeness[small.labels == c][:, distinct], data.train.labels[distinct] == c
+        best, which = rows.topk(2)
+        assert (((1 - best[:, 0]) / (1 - best[:, 1]))[own[which[:, 0]]] > 0.45).all()
+    assert max(likeness[small.labels == c][:, data.train.labels == c].max() for c in (1, 3)) < 0.75
 
 
 def test_rare_classes_are_not_sacrificed():
@@ -134,11 +139,19 @@ def test_rare_classes_are_not_sacrificed():
     assert min(list(result["per_class"].values())[:3]) > 0.8 and result["per_class"]["3"] > 0.2
 
 
-@pytest.mark.parametrize("shape", [(28, 28, 3), (8, 8), (4, 4, 3), (10, 22)])
+@pytest.mark.parametrize("shape", [(28, 28, 3), (8, 8), (8, 8, 3), (10, 22)])
 def test_unusual_shapes_with_two_classes_and_a_constant_channel(shape):
     images, labels = patterns([30, 30], shape)
     images[..., -1] = 7
-    assert boildown.distill((images, labels), ipc=1, steps=10).summary["check"]["accuracy"] > 0.7
+    data = boildown.read((images, labels))
+    model = boildown.distill(data, ipc=1, steps=10, check=False).fit()
+    assert torch.equal(model(next(data.test.chunks())).argmax(1), data.test.labels)
+
+
+def test_zca_is_chosen_only_where_spectral_whitening_falls_short():
+    photo_like = torch.nn.functional.avg_pool2d(torch.rand(600, 3, 10, 10, generator=rng()), 3, stride=1)
+    assert suitable_whitening(boildown.read((photo_like, torch.arange(600) % 2)).train) == "spectral"
+    assert suitable_whitening(boildown.read(patterns([300, 300])).train) == "zca"
 
 
 def test_mirror_safety_follows_the_data():

@@ -137,6 +137,14 @@ def test_the_cache_is_reused_until_the_source_changes(monkeypatch):
     assert boildown.read("data").classes == ["a", "c"] and len(reads) == 3
 
 
+def test_many_files_keep_their_order_and_name_the_broken_one():
+    images, names = class_folders("data", "ab", each=250)
+    assert contents(boildown.read("data")) == expected(images, names)
+    write("data/b/499.png", "broken")
+    with pytest.raises(boildown.InputError, match=r"b/499\.png"):
+        boildown.read("data")
+
+
 def test_a_damaged_cache_is_made_again(monkeypatch):
     monkeypatch.setenv("BOILDOWN_CACHE", "cache")
     wanted = expected(*class_folders("data", "ab"))

@@ -193,7 +193,7 @@ def test_label_solve_alone_improves_the_kernel_fit(toy):
 
     errors = []
     for solve in (False, True):
-        small = tiny_run(toy, "kip", steps=0, settings={"kernel": "ntk", "label_solve": solve})
+        small = tiny_run(toy, "kip", steps=0, settings={"kernel": "ntk", "label_solve": solve, "whitening": "spectral"})
         whiten = Whitening(small.whitening)
         support, real = whiten(small.images).flatten(1), whiten(torch.cat(list(toy.train.chunks()))).flatten(1)
         predicted = relu_kernels(real, support, 1)[1] @ ridge_solve(

@@ -53,7 +53,8 @@ def in_browser(path, width):
     probe = """const page = this.contentDocument; page.querySelectorAll('details').forEach(part => part.open = true);
         document.body.textContent = ['seen', page.documentElement.scrollWidth, page.images.length,
         [...page.images].every(image => image.naturalWidth), page.scripts.length, page.body.innerText].join('|')"""
-    frame = f'<iframe width="{width}" srcdoc="{html.escape(Path(path).read_text())}" onload="{html.escape(probe)}"></iframe>'
+    source = html.escape(Path(path).read_text())
+    frame = f'<iframe width="{width}" srcdoc="{source}" onload="{html.escape(probe)}"></iframe>'
     Path("frame.html").write_text(f'<meta charset="utf-8"><body>{frame}')
     flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
     flags += ["--disable-component-update", "--disable-sync", f"--user-data-dir={Path('profile').absolute()}"]

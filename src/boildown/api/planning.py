@@ -19,7 +19,7 @@ from boildown.methods import METHODS
 from boildown.networks.catalogue import resolve_network
 from boildown.ops.likeness import CROWD
 from boildown.samplers import SAMPLERS
-from boildown.training.preprocessing import is_mirror_safe
+from boildown.training.preprocessing import is_mirror_safe, suitable_whitening
 
 log = logging.getLogger(__name__)
 MAX_BUDGET_VALUES = 1 << 30
@@ -83,6 +83,8 @@ class Request:
             )
         settings, form_settings = self._settings(task)
         FORMS[self.form].starts(form_settings, task)
+        if settings.whitening == "auto":
+            settings = replace(settings, whitening=suitable_whitening(data.train) if self.method else "spectral")
         _advise(task, data, settings, selector=self.method is None)
         return Plan(
             task,

@@ -27,9 +27,9 @@ class MethodSettings(Settings):
     momentum: float = setting(0.9, "Momentum, or Adam's first beta.", at_least=0, at_most=0.999)
     final_lr: float = setting(0.0, "Share of the step size left at the end of its cosine.", at_least=0, at_most=1)
     whitening: str = setting(
-        "spectral",
+        "auto",
         "Whitening of colour images: gains per frequency, full ZCA with a relative or absolute ridge, or none.",
-        choices=("spectral", "zca", "zca-absolute", "none"),
+        choices=("auto", "spectral", "zca", "zca-absolute", "none"),
     )
     clamp: bool = setting(True, "Keep pixels within the source's range.")
     init: str = setting("centres", "What the set starts from.")

@@ -1,7 +1,10 @@
 """Which device runs the networks, and in which precision."""
 
+import ctypes
 import os
+import sys
 from dataclasses import dataclass
+from functools import cache
 
 import torch
 
@@ -17,12 +20,17 @@ class Hardware:
     def detect(device: str = "auto", precision: str = "auto") -> "Hardware":
         """Use bf16 only where it is native: emulated, it is hundreds of times slower than float32."""
         chosen = _device(str(device))
+        _keep_freed_memory()
         return Hardware(chosen, precision == "auto" and _has_bf16(chosen))
 
-    def wait(self) -> None:
-        """Wait until queued work has finished, so that a clock reads true."""
-        if self.device.type == "cuda":
-            torch.cuda.synchronize(self.device)
+
+@cache
+def _keep_freed_memory() -> None:
+    """Stop glibc handing each step's buffers back to the kernel: faulting them in again costs a fifth of a step."""
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        trim_threshold, mmap_threshold = -1, -3  # From malloc.h.
+        mallopt(mmap_threshold, 32 << 20)
+        mallopt(trim_threshold, 256 << 20)
 
 
 def _device(name: str) -> torch.device:

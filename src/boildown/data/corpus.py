@@ -39,7 +39,7 @@ class Part:
     def relabelled(self, own: list[str], wanted: list[str], what: str) -> "Part":
         """Number the labels as `wanted` does, matching classes by name."""
         position = {name: i for i, name in enumerate(wanted)}
-        unknown = [own[i] for i in np.unique(self.labels) if own[i] not in position]
+        unknown = [own[i] for i in np.flatnonzero(np.bincount(self.labels)) if own[i] not in position]
         if unknown:
             raise InputError(
                 f"{what} has classes that are not among those trained on ({first_few(wanted)}): {first_few(unknown)}. "

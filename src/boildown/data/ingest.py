@@ -1,12 +1,11 @@
 """The one streaming path from any layout to pixels on disk."""
 
 import json
-import os
 import re
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import chain
+from concurrent.futures import Future
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +15,11 @@ from boildown.core.errors import InputError
 from boildown.core.progress import announce
 from boildown.data import pictures
 from boildown.data.arrays import channels_first, label_value, label_vector
-from boildown.data.layout import Block, Layout
+from boildown.data.layout import Block, Encoded, Layout
 from boildown.data.limits import MAX_CLASSES
 from boildown.data.sizes import Size, checked, default_size
 from boildown.data.spool import Spool, stack
+from boildown.data.workers import core_count, decoding_pool
 
 
 def ingest(layout: Layout, size: Size | None, folder: Path) -> None:
@@ -127,16 +127,16 @@ def _pixels(images: np.ndarray | Sequence[Any], size: Size) -> np.ndarray:
     return stack([pictures.to_array(image, size) for image in images])
 
 
-def _drain(blocks: Iterable[Block], size: Size, spool: Spool) -> np.ndarray:
-    """Decode blocks on every core, a few ahead of the writer, and return the labels."""
-    workers = min(8, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
+def _drain(blocks: Iterator[Block], size: Size, spool: Spool) -> np.ndarray:
+    """Decode blocks a few ahead of the writer, and return the labels."""
+    head = list(islice(blocks, 3))
     pending: deque[Future[np.ndarray]] = deque()
     labels = []
-    with ThreadPoolExecutor(workers) as pool:
-        for block in blocks:
+    with decoding_pool(many_files=len(head) == 3 and isinstance(head[0].images[0], Encoded)) as pool:
+        for block in chain(head, blocks):
             pending.append(pool.submit(_pixels, block.images, size))
             labels.append(block.labels)
-            if len(pending) > workers:
+            if len(pending) > 2 * core_count():
                 spool.append(pending.popleft().result())
                 announce("Reading", None, f"{spool.count:,} {spool.path.stem} images")
         for rest in pending:

@@ -56,7 +56,7 @@ def split_named(name: str) -> str | None:
     return _SPLIT_WORDS.get(rest[0]) if len(rest) == 1 else None
 
 
-def in_blocks(pairs: Iterable[tuple[Any, Any]], size: int = 64) -> Iterator[Block]:
+def in_blocks(pairs: Iterable[tuple[Any, Any]], size: int = 128) -> Iterator[Block]:
     """Group (image, label) pairs."""
     remaining = iter(pairs)
     while chunk := list(islice(remaining, size)):

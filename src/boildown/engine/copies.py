@@ -1,63 +1,87 @@
-"""Move any image that has become a near-copy of a training image away from it."""
+"""Disguise any image that has become a near-copy of a training image."""
 
 import logging
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
 
 from boildown.core.contracts import Form
+from boildown.core.randomness import stream
+from boildown.core.recipe import cosine
 from boildown.data.dataset import Split
-from boildown.ops.likeness import closest, copy_excess
+from boildown.forms.pixels import Pixels
+from boildown.ops.likeness import CROWD, closest, copy_excess
 from boildown.ops.optimiser import Optimiser
+from boildown.ops.whitening import dct, inverse_dct
 
 log = logging.getLogger(__name__)
-_ROUNDS, _NUDGES, _MARGIN = 6, 80, 0.02
+_ROUNDS, _FITTING_STEPS, _MARGIN = 6, 100, 0.02
+_FINEST = 8  # Half-waves across the image: a disguised image holds no more than an 8 px thumbnail does.
+
+
+def _distinct(split: Split, index: Tensor) -> Tensor:
+    _, first = np.unique(split.part.hashes[index.numpy()], return_index=True)
+    return index[np.sort(first)]
 
 
 def neighbours(images: Tensor, split: Split, c: int) -> Tensor:
-    """Each image's nearest distinct images of class `c`, mirrored where that is nearer."""
-    members = split.members[c]
-    _, distinct = np.unique(split.part.hashes[members.numpy()], return_index=True)
-    members = members[np.sort(distinct)]
+    """Each image's nearest distinct images of class `c`, mirrored where that is nearer.
+
+    A tiny class is padded with others' images, which show how alike unrelated pictures are in this data.
+    """
+    members = _distinct(split, split.members[c])
+    if len(members) < CROWD:
+        members = _distinct(split, torch.cat([members, split.spread(512)]))
     position, mirrored = closest(images, split.chunks(members))
     near = split.images(members[position.flatten()]).unflatten(0, position.shape)
     return torch.where(mirrored[..., None, None, None], near.flip(-1), near)
 
 
+def _disguised(images: Tensor, near: Tensor, margin: float, rng: Generator) -> Tensor:
+    """Strip each near-copy of ever coarser detail until it is one no longer.
+
+    Frequencies past the cut are set to zero, so no sharpening brings them back. If even the outline gives the
+    image away, it is blended with clutter.
+    """
+    level, (height, width) = images.mean((1, 2, 3), keepdim=True), images.shape[2:]
+    spectrum, radius = dct(images - level), torch.arange(float(height))[:, None].hypot(torch.arange(float(width)))
+    result, waiting = images.clone(), copy_excess(images, near) > 0
+    clutter = spectrum.square().mean((1, 2, 3), keepdim=True).sqrt() * torch.randn(images.shape, generator=rng)
+    for cut, share in [(cut, 0.0) for cut in range(_FINEST, 2, -1)] + [(3, k / 10) for k in range(1, 11)]:
+        outline = inverse_dct(spectrum * (1 - (radius / min(cut, float(radius.max()) / 2)) ** 4).clamp(min=0))
+        result[waiting] = (level + outline.lerp(clutter, share))[waiting]
+        waiting &= copy_excess(result, near) > -margin
+    return result
+
+
+def _imitate(form: Form, images: Tensor) -> None:
+    if isinstance(form, Pixels):
+        form.assign(images)
+        return
+    optimiser = Optimiser("adam", form.parameter_groups(0.1), momentum=0.8)
+    for step in range(_FITTING_STEPS):
+        (form.decode(form.codes(), form.task.shape) - images).square().sum().backward(inputs=optimiser.learned)
+        optimiser.step(cosine(step / _FITTING_STEPS, 0))
+
+
 def remove_copies(form: Form, split: Split, pixel_range: tuple[float, float] | None) -> int:
-    """Nudge the form's values until no example is a near-copy. Return how many were."""
-
-    def by_class() -> tuple[Tensor, ...]:
-        return form.decode(form.codes(), split.shape).cpu().chunk(len(split.members))
-
-    def offenders(classes: list[int]) -> dict[int, tuple[Tensor, int]]:
+    """Change the form's values until no example is a near-copy. Return how many were."""
+    found: list[int] = []
+    for attempt in range(_ROUNDS + 1):
         with torch.no_grad():
-            images = by_class()
-        found = {}
-        for c in classes:
-            near = neighbours(images[c], split, c)
-            if count := int((copy_excess(images[c], near) > 0).sum()):
-                found[c] = near, count
-        return found
-
-    everyone = list(range(len(split.members)))
-    guilty = offenders(everyone)
-    moved = sum(count for _, count in guilty.values())
-    for _ in range(_ROUNDS):
-        if not guilty:
-            return moved
-        optimiser = Optimiser("adam", form.parameter_groups(0.02), momentum=0.5)
-        for _ in range(_NUDGES):
-            images = by_class()
-            excess = torch.cat([copy_excess(images[c], near) for c, (near, _) in guilty.items()])
-            if excess.max() <= -_MARGIN / 2:
-                break
-            (excess + _MARGIN).relu().sum().backward(inputs=optimiser.learned)
-            optimiser.step(1.0)
-            if pixel_range:
-                form.clamp(*pixel_range)
-        guilty = offenders(everyone)
-    if guilty:
-        log.warning("Some images still resemble single training images. Do not share this set as anonymous.")
-    return moved
+            by_class = list(form.decode(form.codes(), split.shape).cpu().chunk(len(split.members)))
+        found.append(0)
+        for c, images in enumerate(by_class):
+            near = neighbours(images, split, c)
+            if count := int((copy_excess(images, near) > 0).sum()):
+                found[-1] += count
+                margin = _MARGIN * 2**attempt  # A compact form follows only part of each change.
+                by_class[c] = _disguised(images, near, margin, stream(form.task.seed, "disguise", attempt, c))
+        if not found[-1]:
+            return found[0]
+        _imitate(form, torch.cat(by_class).to(form.task.hardware.device))
+        if pixel_range:
+            form.clamp(*pixel_range)
+    log.warning("Some images may still resemble single training images. Do not share this set as anonymous.")
+    return found[0]

@@ -1,8 +1,8 @@
 """Our own form: every example is a learned mixture of low-frequency bases that all classes share."""
 
 import math
-import os
 from collections.abc import Mapping
+from itertools import count
 from typing import NamedTuple, final
 
 import torch
@@ -15,127 +15,96 @@ from boildown.core.settings import Settings
 from boildown.core.task import Shape, Task
 from boildown.ops.whitening import dct, inverse_dct
 
-E = lambda k, d: float(os.environ.get(k, d))
 # Brightness and two colour differences. Colour carries little fine detail, so it gets fewer frequencies.
+# These constants are part of the file format.
 _OPPONENT = functional.normalize(torch.tensor([[1.0, 1, 1], [1, 0, -1], [1, -2, 1]]))
-_COLOUR_COARSENESS = (1, 3, 4)
+_COARSENESS = (1, 3, 4)
 
 
 class Sizes(NamedTuple):
     per_class: int
     frequencies: int
     bases: int
-    hidden: int
 
 
 def _sizes(task: Task, ipc: int) -> Sizes:
-    channels, hidden = task.shape[0], int(E("HID", 0))
-    per_class = round(E("N", 10) * ipc**0.6)
-    frequencies = min(task.values, round(E("F", 0.25) * task.values / channels * ipc**0.3))
-    overhead = 2 * channels + 2 + hidden * (18 * channels + 1)
-    bases = (ipc * task.classes * task.values - overhead) // (frequencies + per_class * task.classes)
-    return Sizes(per_class, frequencies, min(bases, frequencies, per_class * task.classes), hidden)
+    """A larger budget buys more examples first and finer detail second. Bases take what is left."""
+    channels, height, width = task.shape
+    budget = ipc * task.classes * task.values - channels - 3  # Less the means, the deviation and the limits.
+    share = (0.5 if task.colour else 0.25) * ipc**0.3
+    frequencies = min(task.values, max(round(share * height * width), min(48, 3 * height * width // 4)))
+    # Mixtures cost examples x bases, so small images and many classes leave room for fewer examples.
+    per_class = max(ipc + 1, min(round(10 * ipc**0.6), ipc * task.values // 32))
+    examples = per_class * task.classes
+    return Sizes(per_class, frequencies, min(budget // (frequencies + examples), frequencies, examples))
 
 
-def _lowest(shape: Shape, count: int) -> Tensor:
-    """Positions of the `count` lowest frequencies in a flat spectrum. Whole numbers keep the order exact."""
+def _lowest(shape: Shape, frequencies: int) -> Tensor:
+    """Positions of the lowest frequencies in a flat spectrum. Whole numbers keep the order exact."""
     channels, height, width = shape
     radius = (torch.arange(height)[:, None] * width) ** 2 + (torch.arange(width) * height) ** 2
     return (
-        (torch.tensor(_COLOUR_COARSENESS[:channels])[:, None, None] ** 2 * radius)
-        .flatten()
-        .argsort(stable=True)[:count]
+        (torch.tensor(_COARSENESS[:channels])[:, None, None] ** 2 * radius).flatten().argsort(stable=True)[:frequencies]
     )
 
 
-def _analyse(images: Tensor, shape: Shape, count: int) -> Tensor:
-    spectrum = dct(images).flatten(2)
-    return (_OPPONENT.to(images) @ spectrum if shape[0] == 3 else spectrum).flatten(1)[:, _lowest(shape, count)]
+def _analyse(images: Tensor, shape: Shape, frequencies: int) -> Tensor:
+    planes = dct(images).flatten(2)
+    return (_OPPONENT.to(images) @ planes if shape[0] == 3 else planes).flatten(1)[:, _lowest(shape, frequencies)]
 
 
 def _synthesise(rows: Tensor, shape: Shape) -> Tensor:
-    spectrum = rows.new_zeros(len(rows), math.prod(shape)).index_copy(
-        1, _lowest(shape, rows.shape[1]).to(rows.device), rows
-    )
-    planes = spectrum.view(len(rows), shape[0], -1)
+    positions = _lowest(shape, rows.shape[1]).to(rows.device)
+    planes = rows.new_zeros(len(rows), math.prod(shape)).index_copy(1, positions, rows).view(len(rows), shape[0], -1)
     return inverse_dct((_OPPONENT.to(rows).T @ planes if shape[0] == 3 else planes).view(-1, *shape))
 
 
 @final
 class Basis(Form):
-    scales: Tensor
+    """Starts as the best low-rank fit to the starting images. Each class has one row of labels."""
+
     mean: Tensor
     std: Tensor
+    scales: Tensor
 
     def __init__(self, settings: Settings, task: Task, space: Space, start: Tensor) -> None:
         super().__init__(settings, task, space, start)
         self.sizes = sizes = _sizes(task, task.ipc)
         self.limits: Tensor | None = None
         self.register_buffer("mean", start.mean((0, 2, 3))[:, None, None])
-        self.register_buffer("std", start.std().clamp(min=1e-3).expand_as(self.mean).clone())
-        # Learn each frequency in units that whitening makes equal.
-        waves = torch.eye(sizes.frequencies).to(start).split(256)
+        self.register_buffer("std", start.std().clamp(min=1e-3))
+        # Bases are learned in units that whitening makes equal, and stored with those units folded in.
         grey = space(self.mean.expand(1, *task.shape))
-        gains = [
-            (space(self.mean + self.std * _synthesise(some, task.shape)) - grey).flatten(1).norm(dim=1)
-            for some in waves
-        ]
-        self.register_buffer("scales", 1 / torch.cat(gains))
-        rows = _analyse((start - self.mean) / self.std, task.shape, sizes.frequencies) / self.scales
+        units = (functional.one_hot(some, sizes.frequencies) for some in torch.arange(sizes.frequencies).split(256))
+        waves = (self.std * _synthesise(some.to(start), task.shape) for some in units)
+        gains = torch.cat([(space(self.mean + some) - grey).flatten(1).norm(dim=1) for some in waves])
+        self.register_buffer("scales", 1 / gains)
+        rows = _analyse((start - self.mean) / self.std, task.shape, sizes.frequencies) * gains
         left, strengths, right = torch.linalg.svd(rows, full_matrices=False)
         self.mixtures = nn.Parameter(left[:, : sizes.bases].contiguous() * math.sqrt(len(rows)))
-        self.bases = nn.Parameter(
-            (strengths[:, None] * right)[: sizes.bases].contiguous() / math.sqrt(len(rows)) * E("AMP", 1)
-        )
-        c, g = task.shape[0], torch.Generator().manual_seed(0)
-        self.sharpen = nn.ParameterDict(
-            {
-                "first": torch.randn(sizes.hidden, c, 3, 3, generator=g) / math.sqrt(9 * c),
-                "bias": torch.zeros(sizes.hidden),
-                "second": torch.zeros(c, sizes.hidden, 3, 3),
-            }
-            if sizes.hidden
-            else {}
-        )
+        self.bases = nn.Parameter((strengths[:, None] * right)[: sizes.bases].contiguous() / math.sqrt(len(rows)))
 
     @classmethod
     def starts(cls, settings: Settings, task: Task) -> int:
-        if _sizes(task, task.ipc).bases < 2:
-            least = next(ipc for ipc in range(task.ipc, 10_000) if _sizes(task, ipc).bases >= 2)
-            raise InputError(f"ipc={task.ipc} is too small for the basis form. The smallest that fits is ipc={least}.")
+        least = next(ipc for ipc in count(task.ipc) if _sizes(task, ipc).bases >= 2)
+        if least > task.ipc:
+            raise InputError(f"ipc={task.ipc} cannot hold two bases. The smallest budget that fits is ipc={least}.")
         return _sizes(task, task.ipc).per_class
 
     def codes(self) -> dict[str, Tensor]:
-        codes = {
-            "mixtures": self.mixtures,
-            "bases": self.bases * self.scales,
-            "mean": self.mean,
-            "std": self.std,
-            **self.sharpen,
-        }
+        codes = {"mixtures": self.mixtures, "bases": self.bases * self.scales, "mean": self.mean, "std": self.std}
         return codes if self.limits is None else codes | {"limits": self.limits}
 
     @staticmethod
     def decode(codes: Mapping[str, Tensor], shape: Shape) -> Tensor:
-        x = torch.tensordot(codes["mixtures"], _synthesise(codes["bases"], shape), dims=1)
-        if "first" in codes:
-            x = x.contiguous(memory_format=torch.channels_last)
-            x = (
-                x
-                + functional.conv2d(
-                    functional.conv2d(x, codes["first"], codes["bias"], padding=1).relu(), codes["second"], padding=1
-                )
-            ).contiguous()
-        x = x * codes["std"] + codes["mean"]
-        return x.clamp(*codes["limits"]) if "limits" in codes else x
+        mixed = torch.tensordot(codes["mixtures"], _synthesise(codes["bases"], shape), dims=1)
+        images = mixed * codes["std"] + codes["mean"]
+        return images.clamp(*codes["limits"]) if "limits" in codes else images
 
     def parameter_groups(self, lr: float) -> list[ParameterGroup]:
+        # At this rate, a step of the bases moves a pixel about as far as a step of plain pixels would.
         spread = math.sqrt(self.task.values / self.sizes.frequencies / self.sizes.bases)
-        return [
-            ([self.mixtures], lr * E("LM", 1)),
-            ([self.bases], lr * spread * E("LB", 1)),
-            (list(self.sharpen.values()), lr * E("LS", 0.1)),
-        ]
+        return [([self.mixtures], lr), ([self.bases], lr * spread)]
 
     def examples_per_label(self) -> int:
         return self.sizes.per_class

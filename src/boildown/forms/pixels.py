@@ -53,3 +53,8 @@ class Pixels(Form):
     @torch.no_grad()
     def clamp(self, low: float, high: float) -> None:
         self.whitened.add_(self.whiten(self.codes()["images"].clamp(low, high)) - self())
+
+    @torch.no_grad()
+    def assign(self, images: Tensor) -> None:
+        self.mixing = None
+        self.whitened.copy_(self.whiten(images))

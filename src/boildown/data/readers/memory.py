@@ -12,6 +12,8 @@ from boildown.data.arrays import array_blocks, check_counts, label_vector
 from boildown.data.layout import Block, Encoded, Layout, in_blocks, split_in
 from boildown.data.readers.columns import label_column, plain
 
+_BLOCK = 16  # Few, as these pictures arrive decoded and may be huge.
+
 
 def read_digits() -> Layout:
     from sklearn.datasets import load_digits
@@ -54,7 +56,7 @@ def _blocks(source: Any, training_names: list[str] | None = None) -> Iterable[Bl
             return array_blocks(images, labels)
         labels = label_vector([_plain(label) for label in labels])
         check_counts(len(images), len(labels))
-        return in_blocks(zip(map(_picture, images), labels.tolist(), strict=True))
+        return in_blocks(zip(map(_picture, images), labels.tolist(), strict=True), _BLOCK)
     if isinstance(source, np.ndarray | torch.Tensor) or not any(
         hasattr(source, a) for a in ("__getitem__", "__iter__")
     ):
@@ -63,7 +65,8 @@ def _blocks(source: Any, training_names: list[str] | None = None) -> Iterable[Bl
         )
     names = _names(source)
     own = dict(enumerate(names)) if names and training_names and names != training_names else {}
-    return in_blocks((image, own.get(label, label) if own else label) for image, label in _examples(source))
+    pairs = ((image, own.get(label, label) if own else label) for image, label in _examples(source))
+    return in_blocks(pairs, _BLOCK)
 
 
 def _declared_labels(source: Any) -> dict[str, list[str]]:

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from boildown.core.errors import InputError, first_few
-from boildown.data.layout import Block, Encoded, Layout, split_in, split_named
+from boildown.data.layout import BLOCK_BYTES, Block, Encoded, Layout, split_in, split_named
 from boildown.data.listing import Listing
 from boildown.data.readers.columns import label_column, named_label, plain
 
@@ -89,8 +89,8 @@ def _blocks(paths: list[Path], image: str, label: str, layout: Layout) -> Iterat
             # Each file's numbers mean what its own metadata says.
             names = _features(file.schema_arrow).get(label, {}).get("names")
             own = dict(enumerate(names)) if names and names != layout.names else {}
-            row = 0
-            for batch in file.iter_batches(batch_size=128, columns=[image, label], use_threads=False):
+            row, size = 0, min(256, max(1, BLOCK_BYTES * file.metadata.num_rows // path.stat().st_size))
+            for batch in file.iter_batches(batch_size=size, columns=[image, label], use_threads=False):
                 cells = batch.column(image).to_pylist()
                 files = [_encoded(cell, path, row + i) for i, cell in enumerate(cells)]
                 labels = batch.column(label).to_pylist()
