@@ -58,7 +58,7 @@ class FRePo(Method):
     @classmethod
     def fast(cls, task: Task) -> FRePoSettings:
         return FRePoSettings(
-            steps=affordable_steps(task, 1800),
+            steps=affordable_steps(task, 1500),
             label_lr=0.01 if task.colour else 0.003,
             image_lr=0.022 if task.colour else 0.03,
             network="conv,conv-bn" if task.colour else "conv",

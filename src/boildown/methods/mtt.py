@@ -58,7 +58,7 @@ class MTT(Method):
 
     @classmethod
     def fast(cls, task: Task) -> MTTSettings:
-        return MTTSettings(steps=affordable_steps(task, 300), network="convnet", whitening="none")
+        return MTTSettings(steps=affordable_steps(task, 300), network="convnet", whitening="none", image_lr=0.06)
 
     @classmethod
     def paper(cls, task: Task) -> MTTSettings:
