@@ -16,7 +16,7 @@ def _datasets(options: Namespace) -> dict[str, str]:
 def basis(options: Namespace, scratch: Path) -> None:
     """The basis form with the storage of one image per class, under the quick protocol."""
     rows = []
-    for (name, data), yards in zip(_datasets(options).items(), (100, 30), strict=True):
+    for (name, data), yards in zip(_datasets(options).items(), (100, 20), strict=True):
         path = scratch / f"{name}.safetensors"
         run = command(
             "distill", data, "-o", path, "--ipc", 1, "--form", "basis", "--time", yards * yard(), "--no-check"
