@@ -176,6 +176,22 @@ def test_evaluate_uses_the_recorded_holdout_even_after_the_source_changes():
     assert len(after.test) and set(contents(after, after.test)).isdisjoint(contents(before, before.train))
 
 
+def test_a_set_made_from_a_training_split_is_never_tested_on_it(toy):
+    as_floats = next(toy.train.chunks()), toy.train.labels
+    for source in (toy.train, as_floats):
+        trained_on, paired = boildown.read(source), data_for(boildown.distill(source, **SHORT), toy)
+        assert len(paired.test) and set(contents(paired, paired.test)).isdisjoint(contents(trained_on, trained_on.train))
+    picked = boildown.distill(toy.train, method="herding", ipc=3, check=False)
+    assert torch.equal(picked.images, toy.train.images(picked.indices))
+
+
+def test_a_diverged_run_leaves_nothing_behind(toy, monkeypatch):
+    monkeypatch.setattr(schedule, "CHECKPOINT_SECONDS", 0)
+    with pytest.raises(boildown.InputError, match="image_lr"):
+        made(toy, steps=10**6, set={"image_lr": 1e30, "whitening": "none"})
+    assert not os.listdir()
+
+
 def test_evaluate_refuses_to_test_on_training_images():
     train, test = patterns([20, 20]), patterns([5, 5], seed=1)
     small = boildown.distill(train, test=test, **SHORT)

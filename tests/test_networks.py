@@ -75,7 +75,7 @@ def test_bf16_is_off_where_it_would_be_emulated(monkeypatch):
     monkeypatch.delenv("ONEDNN_MAX_CPU_ISA", raising=False)
     monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: True)
     for native in (False, True):
-        monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda native=native: native)
+        monkeypatch.setattr(torch.cpu, "get_capabilities", lambda native=native: {"avx512_bf16": native}, raising=False)
         assert Hardware.detect("cpu").bf16 is native
     assert not Hardware.detect("cpu", "float32").bf16
     monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "avx2")

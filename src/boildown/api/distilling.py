@@ -65,7 +65,7 @@ def distill(
     from boildown.api.planning import Request
     from boildown.api.reading import read
     from boildown.api.reporting import remember_pace
-    from boildown.data.dataset import Data
+    from boildown.data.dataset import Data, Split
     from boildown.data.sizes import parse_size
     from boildown.engine import checkpoint
     from boildown.engine.run import run
@@ -87,7 +87,8 @@ def distill(
             small.save(path, overwrite=overwrite)
             checkpoint.path_for(path).unlink(missing_ok=True)
     if small.indices is not None and not isinstance(data, Data):  # Count in the caller's rows, before the hold-out.
-        small.indices = small.indices.new_tensor(source.train.part.rows[small.indices.numpy()])
+        rows = source.train.part.rows[small.indices.numpy()]
+        small.indices = small.indices.new_tensor(data.part.rows.searchsorted(rows) if isinstance(data, Split) else rows)
     small.summary = {
         "path": path and str(path),
         "steps": outcome.steps,

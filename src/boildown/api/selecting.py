@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 from boildown.core.errors import InputError, choose, require_whole
 
 if TYPE_CHECKING:
+    from torch import Tensor
+
     from boildown.core.contracts import Selection
 
 
@@ -42,10 +44,7 @@ def select(
             raise InputError("bandwidth must be positive, and only herding and ntk-coreset have a kernel to use it.")
         kernelled = greedy.kernel_herding if method == "herding" else sensitivity.ntk_coreset
         selector = partial(kernelled, bandwidth=bandwidth)
-    rows = features.detach().cpu() if isinstance(features, torch.Tensor) else torch.from_numpy(np.array(features))
-    if not rows.ndim or not rows.numel() or not all(bound.isfinite() for bound in rows.aminmax()):
-        raise InputError("features must be a matrix that is not empty and holds no NaN or infinity.")
-    rows = rows.reshape(len(rows), -1).to(torch.float64 if rows.dtype == torch.float64 else torch.float32)
+    rows = _matrix(features)
     if labels is None:
         if count > len(rows):
             raise InputError(f"Cannot pick {count} distinct rows from {len(rows)}. Lower count.")
@@ -59,3 +58,19 @@ def select(
         indices.append(members[chosen.indices])
         weights.append(chosen.weights * len(own) / len(rows))
     return Selection(torch.cat(indices), torch.cat(weights))
+
+
+def _matrix(features: Any) -> Tensor:
+    import numpy as np
+    import torch
+
+    problem = InputError("features must be a matrix of numbers that is not empty and holds no NaN or infinity.")
+    try:
+        rows = features if isinstance(features, torch.Tensor) else torch.from_numpy(np.require(features, None, "CW"))
+        rows = rows.detach().cpu().reshape(len(rows), -1)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise problem from error
+    rows = rows if rows.dtype == torch.float64 else rows.float()
+    if not rows.numel() or not all(bound.isfinite() for bound in rows.aminmax()):
+        raise problem
+    return rows

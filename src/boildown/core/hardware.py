@@ -52,5 +52,10 @@ def _has_bf16(device: torch.device) -> bool:
     # oneDNN obeys this cap on the instructions it may use, whatever the processor has.
     cap = os.environ.get("ONEDNN_MAX_CPU_ISA", "DEFAULT").upper()
     capped = cap in ("SSE41", "AVX512_CORE", "AVX512_CORE_VNNI") or cap == "AVX" or cap.startswith("AVX2")
-    native = torch.cpu._is_avx512_bf16_supported()
-    return native and not capped and torch.backends.mkldnn.is_available()
+    return _cpu_has_bf16() and not capped and torch.backends.mkldnn.is_available()
+
+
+def _cpu_has_bf16() -> bool:
+    if hasattr(torch.cpu, "get_capabilities"):
+        return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    return torch.cpu._is_avx512_bf16_supported()  # What torch had before that public query.

@@ -16,8 +16,8 @@ _CHUNK_VALUES = 1 << 20
 class Split(Dataset[tuple[Tensor, int]]):
     """Pairs of a float32 [C, H, W] image in [0, 1] and its class number."""
 
-    def __init__(self, part: Part, classes: list[str], shape: tuple[int, int, int]) -> None:
-        self.part, self.classes, self.shape = part, classes, shape
+    def __init__(self, part: Part, corpus: Corpus) -> None:
+        self.part, self.classes, self.shape, self.pixel_range = part, corpus.classes, corpus.shape, corpus.pixel_range
         self.labels = torch.from_numpy(part.labels)
 
     def __len__(self) -> int:
@@ -60,8 +60,8 @@ class Data:
     def __init__(self, corpus: Corpus) -> None:
         self.corpus, self.classes, self.shape = corpus, corpus.classes, corpus.shape
         train = corpus.parts["train"]
-        self.train = Split(train, self.classes, self.shape)
-        self.test = Split(corpus.test or train.subset(np.arange(0)), self.classes, self.shape)
+        self.train = Split(train, corpus)
+        self.test = Split(corpus.test or train.subset(np.arange(0)), corpus)
 
     def describe(self) -> str:
         test = "test" if self.corpus.thresholds is None else "held-out"

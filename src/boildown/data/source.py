@@ -29,7 +29,7 @@ def _read(source: Any, size: Size | None) -> Corpus:
     if isinstance(source, str | os.PathLike):
         return _read_named(source, size)
 
-    from boildown.data.dataset import Data
+    from boildown.data.dataset import Data, Split
     from boildown.data.readers.memory import read_memory
 
     if isinstance(source, Data):
@@ -39,6 +39,8 @@ def _read(source: Any, size: Size | None) -> Corpus:
                 "is needed. Read it again with that size, or pass its path."
             )
         return source.corpus
+    if isinstance(source, Split) and size in (None, source.shape[1:]) and source.part.pixels.shape[1:] == source.shape and len(source):
+        return Corpus("a split", source.classes, {"train": source.part}, source.pixel_range)
     return read_once(read_memory(source), size)
 
 

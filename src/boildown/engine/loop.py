@@ -18,6 +18,10 @@ from boildown.training.stream import RealStream
 _MOST_FAILURES = 20  # Steps in a row without a finite gradient.
 
 
+class Diverged(InputError):
+    """The gradient or the set is no longer finite."""
+
+
 class Distiller(nn.Module):
     """All the state of a run. Random numbers derive from the step, so `state_dict` is enough to resume."""
 
@@ -123,10 +127,10 @@ class Distiller(nn.Module):
         if self.settings.clamp:
             self.form.clamp(*self.pixel_range)
 
-    def _diverged(self) -> InputError:
+    def _diverged(self) -> Diverged:
         rates = {name: getattr(self.settings, name) for name in dir(self.settings) if name.endswith("_lr")}
         others = ", ".join(name for name, rate in rates.items() if rate and name not in ("image_lr", "final_lr"))
-        return InputError(
+        return Diverged(
             f"The run diverged by step {self.steps + 1}, and nothing was saved. Lower the step size, as in "
             f"--set image_lr={self.settings.image_lr / 10:g}"
             + (f", or whichever of {others} you raised." if others else ".")

@@ -17,7 +17,7 @@ from boildown.core.task import centred_targets
 from boildown.data.dataset import Data
 from boildown.engine.checkpoint import Checkpoint
 from boildown.engine.copies import remove_copies
-from boildown.engine.loop import Distiller
+from boildown.engine.loop import Distiller, Diverged
 from boildown.engine.plan import Plan
 from boildown.engine.schedule import take_steps
 from boildown.engine.starts import selected, starting_images
@@ -59,8 +59,13 @@ def run(plan: Plan, data: Data, started: float, output: Path | None) -> Outcome:
     distiller.method.prepare(distiller.real, None if deadline is None else deadline - time.monotonic())
     if deadline is not None and not progress and time.monotonic() > deadline:
         log.warning("Reading and set-up used all of --time, so only one step is taken. Give it longer.")
-    pace = take_steps(distiller, plan.settings.steps, deadline, progress, checkpoint)
-    distiller.check_finite()
+    try:
+        pace = take_steps(distiller, plan.settings.steps, deadline, progress, checkpoint)
+        distiller.check_finite()
+    except Diverged:
+        if checkpoint:  # It would only diverge again, and would stand in the way of a run with a lower rate.
+            checkpoint.path.unlink(missing_ok=True)
+        raise
     pixel_range = data.corpus.pixel_range if plan.settings.clamp else None
     removed = remove_copies(distiller.form, data.train, pixel_range) if guarded else 0
     with torch.no_grad():

@@ -4,6 +4,8 @@ import logging
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from boildown.core.errors import InputError
 from boildown.data.corpus import Corpus
 from boildown.data.dataset import Data
@@ -22,15 +24,9 @@ def data_for(small: DistilledSet, source: Any, test: Any = None) -> Data:
             f"The set's images have shape {list(small.shape)}, but the data's have {list(corpus.shape)}. "
             "Evaluate on the data that the set was made from."
         )
-    own_marks = {part.fingerprint() for part in rejoin(corpus).parts.values()}
-    held_out = corpus.thresholds is not None
-    corpus = _renumbered(rejoin(corpus), small.classes)
-    if held_out:
-        if small.origin.holdout is None and own_marks & set(small.origin.fingerprints):
-            raise InputError("The set was made from all of this data, so none is left to test on. Pass --test DATA.")
-        corpus = hold_out(corpus, small.origin.holdout)
-        if corpus.parts["train"].fingerprint() not in small.origin.fingerprints and small.origin.holdout is None:
-            log.warning("This data has no test split. If the set was made from these images, the score is too high.")
+    if corpus.thresholds is not None:
+        corpus = _held_out_again(small, corpus, chosen_by_caller=isinstance(source, Data))
+    corpus = _renumbered(corpus, small.classes)
     if not corpus.test:
         raise InputError("There are no test images: the classes are too small to hold any out. Pass --test DATA.")
     if corpus.test.fingerprint() in small.origin.fingerprints:
@@ -38,6 +34,21 @@ def data_for(small: DistilledSet, source: Any, test: Any = None) -> Data:
     if not corpus.parts["train"]:
         raise InputError("This data is all test images. Pass the training data, and this with --test.")
     return Data(corpus)
+
+
+def _held_out_again(small: DistilledSet, corpus: Corpus, chosen_by_caller: bool) -> Corpus:
+    """Split a source that has no test split of its own."""
+    origin, whole = small.origin, rejoin(corpus)
+    if corpus.parts["train"].fingerprint() in origin.fingerprints and len(origin.fingerprints) == 1:
+        return corpus
+    if whole.parts["train"].fingerprint() in origin.fingerprints and origin.holdout is None:
+        raise InputError("The set was made from all of this data, so none is left to test on. Pass --test DATA.")
+    # Each threshold lies just past a held-out image's hash. If none of those is here, they may describe other pixels.
+    if not (origin.holdout and np.isin(whole.parts["train"].hashes + 1, origin.holdout).any()):
+        if chosen_by_caller:
+            return corpus
+        log.warning("This is not the data that the set was made from. If it has those pictures, the score is too high.")
+    return hold_out(_renumbered(whole, small.classes), origin.holdout) if origin.holdout else corpus
 
 
 def _renumbered(corpus: Corpus, classes: list[str]) -> Corpus:
