@@ -39,7 +39,7 @@ def haba(options: Namespace, scratch: Path) -> None:
 
 
 def storage(options: Namespace, scratch: Path) -> None:
-    """Accuracy against file size for each form: FRePo, 4 yards, one quick network. Draws docs/forms.png."""
+    """Accuracy against file size for each form: FRePo, 3 yards, one quick network. Draws docs/forms.png."""
     from matplotlib.figure import Figure
 
     figure, rows = Figure(figsize=(9, 3.6), layout="constrained"), []
@@ -47,7 +47,7 @@ def storage(options: Namespace, scratch: Path) -> None:
         data, points = boildown.read(source), {form: [] for form in FORMS}
         for form, ipc in product(FORMS, (1, 4)):
             path = scratch / f"{name}-{form}-{ipc}.safetensors"
-            small = boildown.distill(data, path, ipc=ipc, form=form, time=4 * yard(), check=False)
+            small = boildown.distill(data, path, ipc=ipc, form=form, time=3 * yard(), check=False)
             score = boildown.evaluate(small, data, runs=1, baseline=False)["results"][0]
             points[form].append((path.stat().st_size / 1000, 100 * score["mean"], len(small)))
         for form, line in points.items():

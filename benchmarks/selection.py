@@ -50,7 +50,7 @@ def sampler(options: Namespace, scratch: Path) -> None:
 
 
 def boost(options: Namespace, scratch: Path) -> None:
-    """{random, provable} init by {uniform, loss} sampler: ipc 1, 1.5 yards, three seeds, on validation data."""
+    """{random, provable} init by {uniform, loss} sampler: ipc 1, one yard, three seeds, on validation data."""
     rows = []
     for (title, source), name in product(
         (("Fashion-MNIST", options.fashion), ("CIFAR-10", options.cifar)), ("frepo", "rfad", "dc")
@@ -61,7 +61,7 @@ def boost(options: Namespace, scratch: Path) -> None:
             scores = []
             for seed in range(3):
                 choices = {"method": name, "init": init, "sampler": kind, "seed": seed}
-                small = boildown.distill(data, ipc=1, time=1.5 * yard(), check=False, **choices)
+                small = boildown.distill(data, ipc=1, time=yard(), check=False, **choices)
                 scores.append(
                     100 * boildown.evaluate(small, data, runs=1, baseline=False, seed=seed)["results"][0]["mean"]
                 )

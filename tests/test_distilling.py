@@ -180,15 +180,18 @@ def test_a_set_made_from_a_training_split_is_never_tested_on_it(toy):
     as_floats = next(toy.train.chunks()), toy.train.labels
     for source in (toy.train, as_floats):
         trained_on, paired = boildown.read(source), data_for(boildown.distill(source, **SHORT), toy)
-        assert len(paired.test) and set(contents(paired, paired.test)).isdisjoint(contents(trained_on, trained_on.train))
+        assert len(paired.test) and set(contents(paired, paired.test)).isdisjoint(
+            contents(trained_on, trained_on.train)
+        )
     picked = boildown.distill(toy.train, method="herding", ipc=3, check=False)
     assert torch.equal(picked.images, toy.train.images(picked.indices))
 
 
 def test_a_diverged_run_leaves_nothing_behind(toy, monkeypatch):
-    monkeypatch.setattr(schedule, "CHECKPOINT_SECONDS", 0)
-    with pytest.raises(boildown.InputError, match="image_lr"):
-        made(toy, steps=10**6, set={"image_lr": 1e30, "whitening": "none"})
+    write("set.safetensors.checkpoint", "")
+    monkeypatch.setattr(checkpoint.Checkpoint, "restore", lambda *_: 0.0)
+    with pytest.raises(boildown.InputError, match=r"by step 21, .*image_lr"):
+        made(toy, steps=300, set={"image_lr": 1e30, "whitening": "none"})
     assert not os.listdir()
 
 

@@ -161,7 +161,9 @@ def test_select_by_class():
     assert weights.tolist() == pytest.approx([0.5, 0.25, 0.25])
 
 
-@pytest.mark.parametrize(("features", "count"), [([[1.0], [float("nan")]], 1), ([[1.0]], 2), ([], 1), ([[1.0]], 0), ([["a"]], 1)])
+@pytest.mark.parametrize(
+    ("features", "count"), [([[1.0], [float("nan")]], 1), ([[1.0]], 2), ([], 1), ([[1.0]], 0), ([["a"]], 1)]
+)
 def test_select_refuses_bad_input(features, count):
     with pytest.raises(boildown.InputError):
         boildown.select(features, count)

@@ -39,7 +39,12 @@ def _read(source: Any, size: Size | None) -> Corpus:
                 "is needed. Read it again with that size, or pass its path."
             )
         return source.corpus
-    if isinstance(source, Split) and size in (None, source.shape[1:]) and source.part.pixels.shape[1:] == source.shape and len(source):
+    if (
+        isinstance(source, Split)
+        and size in (None, source.shape[1:])
+        and source.part.pixels.shape[1:] == source.shape
+        and len(source)
+    ):
         return Corpus("a split", source.classes, {"train": source.part}, source.pixel_range)
     return read_once(read_memory(source), size)
 

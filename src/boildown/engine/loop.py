@@ -79,7 +79,7 @@ class Distiller(nn.Module):
         carrier = sum((output * gradient).sum() for output, gradient in pairs if gradient is not None)
         penalty = self.form.penalty(everything, self._rng("penalty"))
         torch.as_tensor(carrier if penalty is None else carrier + penalty).backward(inputs=self.optimiser.learned)
-        self._update(total, progress)
+        self._update(total + x.detach().square().sum(), progress)
         for index, scores in observed:
             self.real.sampler.observe(index, scores)
         with torch.no_grad():
@@ -111,9 +111,9 @@ class Distiller(nn.Module):
         within = torch.rand(self.task.classes, self.per_class, generator=rng).topk(kept).indices.sort().values
         return examples[(within + self.per_class * torch.arange(self.task.classes)[:, None]).flatten()]
 
-    def _update(self, loss: Tensor, progress: float) -> None:
-        # Squares, because a gradient whose square overflows would freeze Adam for good.
-        if sum((gradient.square().sum() for gradient in self.optimiser.gradients()), loss).isfinite():
+    def _update(self, witness: Tensor, progress: float) -> None:
+        """Step only if `witness` and the gradients are finite. A gradient whose square overflows would freeze Adam."""
+        if sum((gradient.square().sum() for gradient in self.optimiser.gradients()), witness).isfinite():
             self.optimiser.step(cosine(progress, self.settings.final_lr))
             self._clamp()
             self.failures = 0
