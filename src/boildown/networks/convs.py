@@ -15,9 +15,11 @@ def depth_for(shape: Shape) -> int:
     return min(wanted, int(math.log2(min(height, width))))
 
 
-def _first_convolution(shape: Shape, width: int) -> nn.Conv2d:
-    # The papers pad grey input by 3, which turns 28 px into 32 px.
-    return nn.Conv2d(shape[0], width, 3, padding=3 if shape[0] == 1 else 1)
+def _first_convolution(shape: Shape, width: int) -> nn.Module:
+    # The papers pad grey input by 3, which turns 28 px into 32 px. Two of those are added apart, because
+    # oneDNN's weight gradient is ten times slower when the padding is as wide as the kernel.
+    convolution = nn.Conv2d(shape[0], width, 3, padding=1)
+    return nn.Sequential(nn.ZeroPad2d(2), convolution) if shape[0] == 1 else convolution
 
 
 def frepo_conv(shape: Shape, width: int, norm: str = "none") -> nn.Module:
