@@ -15,7 +15,6 @@ from benchmarks.harness import measured, publish, yard
 from boildown.api.planning import Request
 from boildown.engine.run import build
 from boildown.methods import METHODS
-from boildown.training.preprocessing import fit_whitening
 
 
 def selectors(options: Namespace, scratch: Path) -> None:
@@ -37,7 +36,7 @@ def sampler(options: Namespace, scratch: Path) -> None:
         runs = []
         for kind in ("uniform", "loss"):
             plan = Request.of(10, None, name, "pixels", "fast", False, {"sampler": kind}, 0, "cpu").plan(data)
-            runs.append(build(plan, method, data, fit_whitening(data.train, plan.settings.whitening)))
+            runs.append(build(plan, method, data))
         times: list[list[float]] = [[], []]
         while sum(times[0]) < 3 or len(times[0]) < 12:
             for run, taken in zip(runs, times, strict=True):

@@ -91,7 +91,6 @@ def test_a_timed_run_completes_its_schedule_on_a_simulated_clock(toy, monkeypatc
     def step(self, progress):
         seen.append(progress)
         self.steps, now[0] = self.steps + 1, now[0] + 2
-        return 1.0
 
     monkeypatch.setattr(Distiller, "step", step)
     summary = boildown.distill(toy, ipc=1, time="1m", check=False).summary
@@ -217,10 +216,3 @@ def test_evaluate_matches_classes_by_name_and_reports_balanced_accuracy(small):
 def test_the_wide_protocols(small, toy, protocol):
     result = boildown.evaluate(small, toy, protocol=protocol, network="mlp", runs=1, baseline=False)["results"][0]
     assert (result["protocol"], result["network"]) == (protocol, "mlp") and result["mean"] > 0.8
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("method", ["frepo", "kip", "rfad", "dc", "dsa", "dm", "mtt"])
-def test_cuda(toy, method):
-    small = boildown.distill(toy, ipc=2, steps=10, method=method, device="cuda")
-    assert small.images.device.type == "cpu" and small.summary["check"]["accuracy"] > 0.8

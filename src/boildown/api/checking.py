@@ -4,7 +4,7 @@ import logging
 from dataclasses import replace
 from typing import Any
 
-from boildown.core.hardware import Hardware
+from boildown.core.task import Task
 from boildown.core.verdict import verdict
 from boildown.data.dataset import Data
 from boildown.engine.run import Outcome
@@ -15,15 +15,15 @@ log = logging.getLogger(__name__)
 _MOST_TEST_IMAGES = 10_000
 
 
-def check_outcome(outcome: Outcome, data: Data, hardware: Hardware, seed: int) -> dict[str, Any] | None:
+def check_outcome(outcome: Outcome, data: Data, task: Task) -> dict[str, Any] | None:
     """One `quick` network on the set, and one on a random subset."""
     if not len(data.test):
         log.warning("There is no check, as the classes are too small to hold out test images.")
         return None
     test = data.test.part.subset(data.test.spread(_MOST_TEST_IMAGES).numpy())
     data = Data(replace(data.corpus, parts={"train": data.train.part, "test": test}))
-    protocol = protocol_for("quick", outcome.small)
-    scorer = Scorer.of(data, protocol, hardware, seed, {})
+    protocol = protocol_for("quick", outcome.small).suited_to(outcome.small)
+    scorer = Scorer.of(data, protocol, task.hardware, task.seed, task.factories)
     ours, random = scorer.score_set(outcome.small, protocol, 1), scorer.score_random(outcome.small, protocol, 1)
     result = {
         "protocol": protocol.name,

@@ -6,7 +6,7 @@ import json
 import logging
 import re
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,8 +16,9 @@ from boildown.api.evaluating import evaluate
 from boildown.api.options import parse_time
 from boildown.api.reading import load, read
 from boildown.core.errors import InputError, choose, require_whole
-from boildown.core.files import PathLike, atomic, claim_output
+from boildown.core.files import PathLike, claim_output, write_text
 from boildown.core.verdict import verdict
+from boildown.core.world import World
 
 if TYPE_CHECKING:
     from boildown.core.contracts import Method
@@ -65,29 +66,25 @@ def compare(
         "preset": choose("preset", preset, {name: name for name in ("fast", "paper")}),
     }
     scoring = {"protocol": choose("protocol", protocol, {n: n for n in NAMES}), "runs": require_whole("runs", runs, 1)}
-    Hardware.detect(device)
+    world = Hardware.detect(device).world
     methods = {name: found or name for name, found in map(resolve_method, _several(method, "frepo"))}
     forms = [choose("form", name, {known: known for known in FORMS}) for name in _several(form, "pixels")]
     seeds = [require_whole("seed", number, 0) for number in _several(seed, 0)]
     source = read(data, size=size, test=test)
-    folder = _claim(Path(output).expanduser(), shared | scoring, source)
+    folder = world.lead(lambda: _claim(Path(output).expanduser(), shared | scoring, source))
     cells = {}
-    with sole_writer(folder / "table.json"):
+    with ExitStack() as stack:
+        world.lead(lambda: stack.enter_context(sole_writer(folder / "table.json")))
         for (name, chosen), stored_as, number in product(methods.items(), forms, seeds):
             stored_as = "pixels" if isinstance(chosen, str) else stored_as  # A selector has no form.
             key = re.sub(r"[^-\w]", "_", f"{name}-{stored_as}-seed{number}")
             cell = {"name": key, "method": name, "form": stored_as, "seed": number}
             cells[key] = _run_cell(cell, folder, source, shared | {"method": chosen, "device": device}, scoring)
-        return _publish(folder, list(cells.values()), shared | scoring, source)
+        return world.lead(lambda: _publish(folder, list(cells.values()), shared | scoring, source))
 
 
 def _several(given: Any, default: Any) -> list[Any]:
     return [default] if given is None else [given] if isinstance(given, str | int | type) else list(given) or [default]
-
-
-def _write(path: Path, text: str, encoding: str = "utf-8") -> None:
-    with atomic(path) as temporary:
-        temporary.write_text(text, encoding=encoding, errors="replace", newline="")
 
 
 def _claim(folder: Path, terms: dict[str, Any], source: Data) -> Path:
@@ -95,7 +92,7 @@ def _claim(folder: Path, terms: dict[str, Any], source: Data) -> Path:
     terms = terms | {"data": [source.train.fingerprint, source.test.fingerprint, source.classes]}
     path = folder / "terms.json"
     if not path.exists():
-        _write(claim_output(folder, overwrite=False) / path.name, json.dumps(terms))
+        write_text(claim_output(folder, overwrite=False) / path.name, json.dumps(terms))
     before: dict[str, Any] = {}
     with suppress(ValueError):
         before = json.loads(path.read_text())
@@ -108,8 +105,8 @@ def _run_cell(
     cell: dict[str, Any], folder: Path, source: Data, making: dict[str, Any], scoring: dict[str, Any]
 ) -> dict[str, Any]:
     record, path = folder / f"{cell['name']}.json", folder / f"{cell['name']}.safetensors"
-    with suppress(OSError, ValueError):
-        cell = json.loads(record.read_text()) if path.exists() else cell
+    world = World.current()
+    cell = world.lead(lambda: cell | _recorded(record) if path.exists() else cell)
     if "score" in cell:
         return cell
     log.info("Cell %s.", cell["name"])
@@ -117,13 +114,20 @@ def _run_cell(
         if "seconds" not in cell:
             made = distill(source, path, form=cell["form"], seed=cell["seed"], check=False, overwrite=True, **making)
             cell |= {key: made.summary[key] for key in ("seconds", "steps", "examples", "stored_values")}
-            _write(record, json.dumps(cell))
+            world.lead(lambda: write_text(record, json.dumps(cell)))
         (score,) = evaluate(path, source, seed=cell["seed"], device=making["device"], **scoring)["results"]
     except Exception as error:  # Whatever a cell does, the others still run.
         log.warning("Cell %s failed: %s", cell["name"], error)
         return cell | {"error": str(error) or type(error).__name__}
-    _write(record, json.dumps(cell := cell | {"score": score, "error": None}))
+    cell |= {"score": score, "error": None}
+    world.lead(lambda: write_text(record, json.dumps(cell)))
     return cell
+
+
+def _recorded(record: Path) -> dict[str, Any]:
+    with suppress(OSError, ValueError):
+        return json.loads(record.read_text())
+    return {}
 
 
 def _publish(folder: Path, cells: list[dict[str, Any]], terms: dict[str, Any], source: Data) -> dict[str, Any]:
@@ -137,7 +141,7 @@ def _publish(folder: Path, cells: list[dict[str, Any]], terms: dict[str, Any], s
     result = {"path": str(folder), "verdict": sentence, **terms, "test_images": len(source.test)}
     result |= {"results": rows, "cells": cells}
     grids = {row["cell"]: charts.data_url(load(folder / f"{row['cell']}.safetensors").grid()) for row in rows}
-    _write(folder / "table.json", json.dumps(result, indent=1))
-    _write(folder / "table.csv", tables.as_csv(cells, source.classes), "utf-8-sig")  # Excel needs the mark.
-    _write(folder / "report.html", reports.comparison_page(result, grids))
+    write_text(folder / "table.json", json.dumps(result, indent=1))
+    write_text(folder / "table.csv", tables.as_csv(cells, source.classes), "utf-8-sig")  # Excel needs the mark.
+    write_text(folder / "report.html", reports.comparison_page(result, grids))
     return result

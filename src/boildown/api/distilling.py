@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import logging
 from contextlib import ExitStack
+from pathlib import Path
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
+from boildown.api.notes import remember
 from boildown.api.options import Overrides, gather_overrides, parse_time
 from boildown.core.errors import require_whole
 from boildown.core.files import PathLike, claim_output
+from boildown.core.world import World
 
 if TYPE_CHECKING:
     from boildown.core.contracts import Method
@@ -40,11 +43,13 @@ def distill(
     device: str = "auto",
     config: PathLike | None = None,
     set: Overrides = None,
+    memory: DistilledSet | PathLike | None = None,
     check: bool = True,
+    dry_run: bool = False,
     tensorboard: PathLike | None = None,
     overwrite: bool = False,
-) -> DistilledSet:
-    """Distil a dataset into a tiny one. The result's `summary` holds what the command prints.
+) -> Any:
+    """Distil a dataset into a tiny one. Returns the set, whose `summary` holds what the command prints.
 
     Args:
         data: A path, a known name, the result of `read`, a torch Dataset or an (images, labels) pair.
@@ -53,39 +58,44 @@ def distill(
         time: Seconds, or text such as "5m", for everything up to the saved file.
         steps: A fixed length instead, which makes the run repeatable.
         set: Settings of the method and form, as a dict or as "KEY=VALUE" strings. They override `config`.
+        memory: A set of earlier classes. The result holds those and the data's, and needs none of the old data.
+        dry_run: Make nothing, and return a dict that predicts time, memory and disk.
         check: End by scoring the set beside a random subset of the same size.
         tensorboard: A folder for TensorBoard's loss curve.
     """
     started = monotonic()
     ipc, seed, seconds = require_whole("ipc", ipc, 1), require_whole("seed", seed, 0), parse_time(time)
     overrides = gather_overrides(config, set, steps=steps, init=init, sampler=sampler, network=network)
-    path = None if output is None else claim_output(output, overwrite, ".safetensors")
+    world = World.current()
+    path = None if output is None else world.lead(lambda: claim_output(output, overwrite, ".safetensors"))
 
     from boildown.api.checking import check_outcome
     from boildown.api.planning import Request
-    from boildown.api.reading import read
-    from boildown.api.reporting import remember_pace
     from boildown.data.dataset import Data, Split
     from boildown.data.sizes import parse_size
     from boildown.engine import checkpoint
+    from boildown.engine.rehearsal import rehearse
     from boildown.engine.run import run
     from boildown.pages.curves import to_tensorboard
-    from boildown.sets.grid import write_grid
+    from boildown.sets.distilled import as_set
+    from boildown.sets.merging import merge_sets
 
-    parse_size(size)
+    wanted = parse_size(size)
     request = Request.of(ipc, seconds, method, form, preset, boost, overrides, seed, device)
+    earlier = None if memory is None else world.lead(lambda: as_set(memory))
     with ExitStack() as stack:
         if path:
-            stack.enter_context(checkpoint.sole_writer(path))
-        if tensorboard is not None:
-            stack.enter_context(to_tensorboard(tensorboard))
-        source = read(data, size=size, test=test)
+            world.lead(lambda: stack.enter_context(checkpoint.sole_writer(path)))
+        source = request.read(data, wanted, test, earlier)
         log.info("Read %s.", source.describe())
-        outcome = run(request.plan(source), source, started, path)
-        small = outcome.small
-        if path:
-            small.save(path, overwrite=overwrite)
-            checkpoint.path_for(path).unlink(missing_ok=True)
+        plan = request.plan(source, earlier)
+        if dry_run:
+            return rehearse(plan, source, path, monotonic() - started)
+        if tensorboard is not None and world.leads:
+            stack.enter_context(to_tensorboard(tensorboard))
+        outcome = run(plan, source, started, path)
+        small = merge_sets([earlier, outcome.small]) if earlier else outcome.small
+        grid = path and world.lead(lambda: _save(small, path, overwrite))
     if small.indices is not None and not isinstance(data, Data):  # Count in the caller's rows, before the hold-out.
         rows = source.train.part.rows[small.indices.numpy()]
         small.indices = small.indices.new_tensor(data.part.rows.searchsorted(rows) if isinstance(data, Split) else rows)
@@ -97,11 +107,24 @@ def distill(
         "examples": len(small),
         "stored_values": small.stored_values,
         "near_copies_moved": outcome.copies_removed,
-        "grid": path and str(write_grid(small.grid(), path)),
+        "grid": grid,
     }
-    if outcome.seconds_per_step:
-        remember_pace(small, outcome.seconds_per_step)
-    if path:
-        log.info("Saved %s.", path)
-    small.summary["check"] = check_outcome(outcome, source, request.hardware, seed) if check else None
+    if outcome.seconds_per_step and world.leads:
+        remember("pace", small, outcome.seconds_per_step)
+    if check and earlier:
+        log.info("There is no check, as the earlier classes' data is not at hand. Use evaluate.")
+    small.summary["check"] = check_outcome(outcome, source, plan.task) if check and not earlier else None
     return small
+
+
+def _save(small: DistilledSet, path: Path, overwrite: bool) -> str:
+    """The set comes last, so that a run which looks finished has its picture too. Returns the picture's path."""
+    from boildown.engine import checkpoint
+    from boildown.sets.grid import write_grid
+
+    with checkpoint.resumable():
+        grid = write_grid(small.grid(), path)
+        small.save(path, overwrite=overwrite)
+    checkpoint.path_for(path).unlink(missing_ok=True)
+    log.info("Saved %s.", path)
+    return str(grid)

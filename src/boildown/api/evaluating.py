@@ -50,15 +50,19 @@ def evaluate(
     from boildown.evaluation.scoring import Scorer
     from boildown.networks.catalogue import resolve_networks
     from boildown.sets import foreign
-    from boildown.sets.distilled import as_set
+    from boildown.sets.distilled import DistilledSet, as_set
+    from boildown.training.backbone import Backbone
 
     if isinstance(set, str | os.PathLike) and Path(set).suffix.lower() in foreign.SUFFIXES:
         set = convert(set, data, test=test)
-    small, hardware = as_set(set), Hardware.detect(device)
+    hardware = Hardware.detect(device)
+    small = set if isinstance(set, DistilledSet) else hardware.world.lead(lambda: as_set(set))
     ruler = protocol_for(protocol, small, flip)
     names, factories = resolve_networks(network)
     paired = data_for(small, data, test)
-    scorer = Scorer.of(paired, ruler, hardware, seed, factories)
-    rulers = [ruler.with_network(name) for name in names] or [ruler]
-    results = [scorer.result(small, chosen, runs, baseline, full_epochs) for chosen in rulers]
+    results, scorer = [], None
+    for chosen in [ruler.with_network(name) for name in names] or [ruler.suited_to(small)]:
+        if scorer is None or isinstance(scorer.front, Backbone) or chosen.name == "probe":
+            scorer = Scorer.of(paired, chosen, hardware, seed, factories)
+        results.append(scorer.result(small, chosen, runs, baseline, full_epochs))
     return {"results": results, "test_images": len(paired.test)}

@@ -12,18 +12,26 @@ from boildown.core.plugins import import_object
 from boildown.core.settings import Settings
 from boildown.core.task import NetworkFactory, Task
 from boildown.data.dataset import Data
+from boildown.data.sizes import Size
+from boildown.data.source import open_source
+from boildown.engine.memory import all_classes
 from boildown.engine.plan import Plan
 from boildown.forms import FORMS
 from boildown.inits import INITS, SELECTORS
 from boildown.methods import METHODS
 from boildown.networks.catalogue import resolve_network
+from boildown.networks.pretrained import is_backbone
 from boildown.ops.likeness import CROWD
 from boildown.samplers import SAMPLERS
+from boildown.sets.distilled import DistilledSet
 from boildown.training.preprocessing import is_mirror_safe, suitable_whitening
 
 log = logging.getLogger(__name__)
 MAX_BUDGET_VALUES = 1 << 30
+_BACKBONE_SIZE = (128, 128)  # For photos, which a pretrained model cannot make out at the usual default.
 _OPTIONS = ("ipc", "time", "method", "form", "preset", "size", "seed", "device", "test", "output", "boost")
+# A step through a frozen backbone costs far more than one through a narrow network, and a linear head needs fewer.
+_FOR_BACKBONES = {"steps": 200, "features": "network", "whitening": "auto", "clamp": True, "label_lr": 0.0}
 
 
 @dataclass(frozen=True)
@@ -58,9 +66,10 @@ class Request:
         factories: dict[str, NetworkFactory] = {}
         if "network" in overrides:
             overrides["network"], factories = resolve_network(overrides["network"])
-        if method_type is None and (boost or form != "pixels" or overrides.keys() - {"features", "steps"}):
+        allowed = {"features", "steps", *(["network"] if is_backbone(overrides.get("network", "")) else [])}
+        if method_type is None and (boost or form != "pixels" or overrides.keys() - allowed):
             raise InputError(
-                f"{name} picks real images and learns nothing, so its only setting is features, and it takes no form, "
+                f"{name} picks real images and learns nothing, so it takes features or an hf: network, but no form, "
                 f"init, sampler or boost. To start a method from its picks, use --init {name}."
             )
         if boost and method_type:
@@ -72,7 +81,23 @@ class Request:
         request._settings(Task((3, 32, 32), (1, 1), ipc, hardware))  # Finds most mistakes before the data is read.
         return request
 
-    def plan(self, data: Data) -> Plan:
+    def read(self, data: Any, size: Size | None, test: Any, memory: DistilledSet | None) -> Data:
+        """Read the data on every rank, at the size that a memory or a backbone calls for."""
+        size = size or (memory.shape[1:] if memory else None)
+        corpus = open_source(data, size, test, lone_class=memory is not None)
+        if corpus.rescaled and not (size or isinstance(data, Data)) and is_backbone(self.overrides.get("network", "")):
+            corpus = open_source(data, _BACKBONE_SIZE, test)
+        if memory and memory.shape != corpus.shape:
+            raise InputError(
+                f"The memory's images have shape {list(memory.shape)}, but the data's have {list(corpus.shape)}. "
+                "Leave --size out, and give data with the same channels."
+            )
+        source = Data(corpus)
+        if len(set(self.hardware.world.gather(source.train.fingerprint))) > 1:
+            raise InputError("The processes read different data. Give every machine the same copy of it.")
+        return source
+
+    def plan(self, data: Data, memory: DistilledSet | None = None) -> Plan:
         counts = tuple(data.corpus.counts("train"))
         mirror_safe = data.shape[0] == 3 and is_mirror_safe(data.train)
         task = Task(data.shape, counts, self.ipc, self.hardware, self.seed, mirror_safe, self.factories)
@@ -84,7 +109,12 @@ class Request:
         settings, form_settings = self._settings(task)
         FORMS[self.form].starts(form_settings, task)
         if settings.whitening == "auto":
-            settings = replace(settings, whitening=suitable_whitening(data.train) if self.method else "spectral")
+            by_data = self.method and not is_backbone(settings.network)
+            settings = replace(settings, whitening=suitable_whitening(data.train) if by_data else "spectral")
+        memory = memory if self.method and self.method.fits_kernel and settings.joint else None
+        task = replace(task, remembered=len(all_classes(data.classes, memory)) - task.classes)
+        if self.method and self.method.fits_kernel and task.outputs < 2:
+            raise InputError(f"{self.method_name} cannot learn from one class alone. Leave joint on, or use dm.")
         _advise(task, data, settings, selector=self.method is None)
         return Plan(
             task,
@@ -97,17 +127,19 @@ class Request:
             self.preset,
             self.seconds,
             tuple(self.overrides),
+            memory,
         )
 
     def _settings(self, task: Task) -> tuple[MethodSettings, Settings]:
         form_settings = choose("form", self.form, FORMS).preset(self.preset, task)
+        for_backbone = _FOR_BACKBONES if is_backbone(self.overrides.get("network", "")) else {}
         if self.method is None:
-            return MethodSettings().updated(self.overrides), form_settings
+            return MethodSettings().updated(for_backbone).updated(self.overrides), form_settings
         if self.preset == "paper":
             settings = self.method.paper(task).updated(FORMS[self.form].paper_method(self.method_name, task))
             form_settings = form_settings.updated(self.method.paper_form(task))
         else:
-            settings = self.method.fast(task)
+            settings = self.method.fast(task).updated(for_backbone)
             if task.classes > task.values:  # Learned labels would outweigh the images.
                 settings = replace(settings, label_lr=0.0)
         known = {spec.name: spec for part in (settings, form_settings) for spec in fields(part)}

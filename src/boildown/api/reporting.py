@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import json
 import tempfile
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from boildown.api.evaluating import evaluate
-from boildown.core.files import PathLike, atomic, cache_folder, claim_output, digest
+from boildown.api.notes import recall
+from boildown.core.files import PathLike, claim_output, write_text
 
 if TYPE_CHECKING:
     from boildown.core.task import NetworkFactory
@@ -31,7 +30,10 @@ def report(
     device: str = "auto",
     overwrite: bool = False,
 ) -> dict[str, Any]:
-    """Write one offline HTML page about a set. With `data` it is scored first, as by `evaluate`."""
+    """Write one offline HTML page about a set. With `data` it is scored first, as by `evaluate`.
+
+    If the set has been audited on this machine, the page has those findings too.
+    """
     from boildown.engine.starts import starts_again
     from boildown.evaluation.pairing import data_for
     from boildown.pages.reports import set_page
@@ -47,26 +49,8 @@ def report(
         small.save(saved := Path(folder, "set.safetensors"))
         file_bytes = saved.stat().st_size
     title = "A set" if small is set else Path(str(set)).name
-    page, verdict = set_page(small, title, file_bytes, evaluation, starts, _recalled_pace(small))
-    with atomic(path) as temporary:
-        temporary.write_text(page, encoding="utf-8", errors="replace")
-    return {"path": str(path), "verdict": verdict, **(evaluation or {})}
-
-
-# A set's file holds no timing, or equal runs would not give equal bytes. The pace is kept in the cache instead.
-
-
-def _pace_file(small: DistilledSet) -> Path:
-    return cache_folder("paces") / f"{digest(small.made_with, small.history)}.json"
-
-
-def remember_pace(small: DistilledSet, seconds_per_step: float) -> None:
-    with atomic(_pace_file(small)) as temporary:
-        temporary.write_text(json.dumps(seconds_per_step))
-
-
-def _recalled_pace(small: DistilledSet) -> float | None:
-    with suppress(OSError, ValueError):
-        return float(_pace_file(small).read_text())
     seconds, steps = small.made_with.get("time"), small.made_with.get("steps")
-    return seconds / steps if seconds and steps else None
+    pace = recall("pace", small) or (seconds / steps if seconds and steps else None)
+    page, verdict = set_page(small, title, file_bytes, evaluation, starts, pace, audit := recall("audit", small))
+    write_text(path, page)
+    return {"path": str(path), "verdict": verdict, **(evaluation or {}), "audit": audit}

@@ -66,7 +66,9 @@ def _matrix(features: Any) -> Tensor:
 
     problem = InputError("features must be a matrix of numbers that is not empty and holds no NaN or infinity.")
     try:
-        rows = features if isinstance(features, torch.Tensor) else torch.from_numpy(np.require(features, None, ("C", "W")))
+        rows = (
+            features if isinstance(features, torch.Tensor) else torch.from_numpy(np.require(features, None, ("C", "W")))
+        )
         rows = rows.detach().cpu().reshape(len(rows), -1)
     except (TypeError, ValueError, RuntimeError) as error:
         raise problem from error

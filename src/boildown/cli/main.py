@@ -30,7 +30,8 @@ def _defaults(function: Callable[..., Any]) -> dict[str, Any]:
 
 _DISTILL, _EVALUATE = _defaults(boildown.distill), _defaults(boildown.evaluate)
 _REPORT, _COMPARE, _CONVERT = _defaults(boildown.report), _defaults(boildown.compare), _defaults(boildown.convert)
-_NETWORKS = "conv, conv-bn, conv-in, convnet, conv-rfad, mlp, alexnet, vgg11, resnet18, or module:factory"
+_CONTINUAL, _AUDIT = _defaults(boildown.continual), _defaults(boildown.audit)
+_NETWORKS = "conv, conv-bn, conv-in, convnet, conv-rfad, mlp, alexnet, vgg11, resnet18, hf:MODEL or module:factory"
 _SELECTORS = "random, herding, kcenter, kmeans, ntk-coreset, lightweight-coreset"
 
 DataArgument = Annotated[
@@ -44,6 +45,11 @@ DataArgument = Annotated[
 SetArgument = Annotated[str, Argument(metavar="SET", help="A .safetensors file that boildown wrote.")]
 Size = Annotated[str | None, Option(help="A side such as 32, or WIDTHxHEIGHT. By default small images keep theirs.")]
 Test = Annotated[str | None, Option(metavar="DATA", help="Test data, in place of the source's own or a hold-out.")]
+Page = Annotated[str | None, Option("--output", "-o", metavar="x.html", help="Also write a page.")]
+MethodName = Annotated[
+    str, Option(help=f"frepo, kip, rfad, dc, dsa, dm, mtt; a selector ({_SELECTORS}); or file.py:Class.")
+]
+Settings = Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="One setting; repeatable.")]
 Ipc = Annotated[int, Option(help="Storage budget, in images for each class.")]
 Time = Annotated[str | None, Option(help="Time up to the saved set: 90, 90s, 5m or 2h.")]
 Steps = Annotated[int | None, Option(help="A fixed length instead, which gives the same bytes each time.")]
@@ -82,9 +88,7 @@ def distill(
     ipc: Ipc = _DISTILL["ipc"],
     time: Time = _DISTILL["time"],
     steps: Steps = _DISTILL["steps"],
-    method: Annotated[
-        str, Option(help=f"frepo, kip, rfad, dc, dsa, dm, mtt; a selector ({_SELECTORS}); or file.py:Class.")
-    ] = _DISTILL["method"],
+    method: MethodName = _DISTILL["method"],
     form: Annotated[str, Option(help="How the budget is spent: pixels, tiles, haba or basis.")] = _DISTILL["form"],
     init: Annotated[str | None, Option(help="What to start from: centres, noise or a selector.")] = _DISTILL["init"],
     sampler: Annotated[str | None, Option(help="How real batches are drawn: uniform or loss.")] = _DISTILL["sampler"],
@@ -98,8 +102,12 @@ def distill(
     seed: Seed = _DISTILL["seed"],
     device: Device = _DISTILL["device"],
     config: Annotated[str | None, Option(metavar="FILE.toml", help="A file of settings.")] = _DISTILL["config"],
-    set: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="One setting; repeatable.")] = _DISTILL["set"],
+    set: Settings = _DISTILL["set"],
+    memory: Annotated[str | None, Option(metavar="SET", help="Add the data's classes to this set's.")] = _DISTILL[
+        "memory"
+    ],
     check: Annotated[bool, Option(help="End by comparing with a random subset.")] = _DISTILL["check"],
+    dry_run: Annotated[bool, Option("--dry-run", help="Only predict time, memory and disk.")] = _DISTILL["dry_run"],
     tensorboard: Annotated[str | None, Option(metavar="FOLDER", help="Write the loss curve here.")] = _DISTILL[
         "tensorboard"
     ],
@@ -110,7 +118,10 @@ def distill(
     options = _passed(locals())
     name = Path(data).absolute().name.lstrip(".").partition(".")[0] or "data"
     options["output"] = output or f"{name}-ipc{ipc}.safetensors"
-    perform(lambda: boildown.distill(**options).summary, views.distilled, as_json)
+    if dry_run:
+        perform(lambda: boildown.distill(**options), views.predicted, as_json, shared=True)
+    else:
+        perform(lambda: boildown.distill(**options).summary, views.distilled, as_json, shared=True)
 
 
 @app.command()
@@ -132,7 +143,7 @@ def evaluate(
 ) -> None:
     """Train fresh networks on a set, and score them on the data's test split."""
     options = _passed(locals())
-    perform(lambda: boildown.evaluate(**options), views.evaluated, as_json)
+    perform(lambda: boildown.evaluate(**options), views.evaluated, as_json, shared=True)
 
 
 @app.command()
@@ -212,8 +223,52 @@ def compare(
 ) -> None:
     """Run methods, forms and seeds at equal time and storage: a minute each by default."""
     options = _passed(locals())
-    if not perform(lambda: boildown.compare(**options), views.compared, as_json)["results"]:
+    if not perform(lambda: boildown.compare(**options), views.compared, as_json, shared=True)["results"]:
         raise typer.Exit(1)
+
+
+@app.command()
+def continual(
+    data: DataArgument,
+    output: Page = _CONTINUAL["output"],
+    stages: Annotated[int, Option(help="Groups in which the classes arrive.")] = _CONTINUAL["stages"],
+    ipc: Ipc = _CONTINUAL["ipc"],
+    method: MethodName = _CONTINUAL["method"],
+    time: Annotated[str | None, Option(help="For each stage: 90, 90s, 5m or 2h.")] = _CONTINUAL["time"],
+    steps: Steps = _CONTINUAL["steps"],
+    orders: Annotated[int, Option(help="Class orders to average over.")] = _CONTINUAL["orders"],
+    preset: Preset = _CONTINUAL["preset"],
+    set: Settings = _CONTINUAL["set"],
+    protocol: Protocol = _CONTINUAL["protocol"],
+    runs: Runs = _CONTINUAL["runs"],
+    size: Size = _CONTINUAL["size"],
+    test: Test = _CONTINUAL["test"],
+    seed: Seed = _CONTINUAL["seed"],
+    device: Device = _CONTINUAL["device"],
+    overwrite: Overwrite = _CONTINUAL["overwrite"],
+    as_json: AsJson = False,
+) -> None:
+    """Learn classes in stages from a small memory, beside random and herding memories."""
+    options = _passed(locals())
+    perform(lambda: boildown.continual(**options), views.continued, as_json)
+
+
+@app.command()
+def audit(
+    set: SetArgument,
+    data: DataArgument,
+    output: Page = _AUDIT["output"],
+    protocol: Protocol = _AUDIT["protocol"],
+    lira: Annotated[int, Option(metavar="RUNS", help="Also repeat the pipeline on halves; try 16.")] = _AUDIT["lira"],
+    test: Test = _AUDIT["test"],
+    seed: Seed = _AUDIT["seed"],
+    device: Device = _AUDIT["device"],
+    overwrite: Overwrite = _AUDIT["overwrite"],
+    as_json: AsJson = False,
+) -> None:
+    """Look for what a set gives away about its training images."""
+    options = _passed(locals())
+    perform(lambda: boildown.audit(**options), views.audited, as_json)
 
 
 @app.command()

@@ -6,6 +6,7 @@ import signal
 import sys
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import typer
@@ -15,6 +16,7 @@ from rich.progress import Progress as Bar
 
 from boildown.core.errors import InputError
 from boildown.core.progress import Progress, watch
+from boildown.core.world import launched, together
 
 _QUIET_SECONDS = 10  # Between progress lines, when stderr is not a terminal.
 
@@ -29,9 +31,10 @@ def plain_console(stderr: bool = False) -> Console:
 
 
 class _Display(logging.Handler):
-    def __init__(self) -> None:
+    def __init__(self, silent: bool) -> None:
         super().__init__(logging.INFO)
         self.console = plain_console(stderr=True)
+        self.console.quiet = silent
         columns = TextColumn("{task.description}"), BarColumn(), TaskProgressColumn()
         note = TextColumn("{task.fields[note]}", markup=False)
         self.bar = Bar(*columns, note, console=self.console, transient=True, auto_refresh=False, redirect_stdout=False)
@@ -67,21 +70,27 @@ def clock(seconds: float) -> str:
 
 
 def perform(
-    work: Callable[[], dict[str, Any]], show: Callable[[dict[str, Any]], None], as_json: bool
+    work: Callable[[], dict[str, Any]], show: Callable[[dict[str, Any]], None], as_json: bool, shared: bool = False
 ) -> dict[str, Any]:
-    """Run a command's work, and print its result or its one error message."""
-    display, logger = _Display(), logging.getLogger("boildown")
+    """Run a command's work, and print its result or its one error message.
+
+    Under torchrun only the first process prints, and unless the work is `shared` only that one does it.
+    """
+    if not (leads := launched().leads) and not shared:
+        raise typer.Exit
+    display, logger = _Display(silent=not leads), logging.getLogger("boildown")
     logger.addHandler(display)
     logger.setLevel(logging.INFO)
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        with watch(display.show):
+        with watch(display.show), together() if shared else nullcontext():
             try:
                 result = work()
             finally:
                 if display.bar.live.is_started:
                     display.bar.stop()
     except (InputError, OSError) as error:
+        display.console.quiet = False  # The first process may not have met this error.
         display.say(f"Error: {error}", "red")
         raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
     except KeyboardInterrupt:
@@ -89,8 +98,8 @@ def perform(
     finally:
         logger.removeHandler(display)
         signal.signal(signal.SIGTERM, before)
-    if as_json:
+    if leads and as_json:
         sys.stdout.write(json.dumps(result, allow_nan=False) + "\n")
-    else:
+    elif leads:
         show(result)
     return result

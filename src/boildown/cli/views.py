@@ -7,7 +7,8 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from boildown.cli.session import plain_console, printable
+from boildown.cli.session import clock, plain_console, printable
+from boildown.core.findings import attack_tables
 
 Result = dict[str, Any]
 _MOST_ROWS = 50
@@ -42,7 +43,16 @@ def distilled(result: Result) -> None:
         rows += [("this set, by its kernel", f"{check['kernel']:.1%}", "")] if "kernel" in check else []
         _table(("Trained on", "Accuracy", "Balanced"), rows)
         _say(check["verdict"])
-        _say(f"That is one quick network each, on {check['test_images']:,} test images. For more, use evaluate.")
+        scope = f"one {check['protocol']} network each, on {check['test_images']:,} test images"
+        _say(f"That is {scope}. For more, use evaluate.")
+
+
+def predicted(result: Result) -> None:
+    _say(f"{result['examples']:,} images would take {result['steps']:,} steps and about {clock(result['seconds'])}.")
+    _say(f"Memory: about {result['memory_bytes'] / 1e9:.1f} GB.")
+    disk, file = result["disk_bytes"] / 1e6, result["file_bytes"] / 1e6
+    _say(f"Disk: up to {disk:,.1f} MB while it runs, and {file:,.2f} MB for the set.")
+    _say("This was a dry run, and no set was written.")
 
 
 def _score(score: Result | None) -> tuple[str, str]:
@@ -76,6 +86,35 @@ def compared(result: Result) -> None:
         if cell["error"]:
             _say(f"{cell['name']} failed: {cell['error']}")
     reported(result)
+
+
+def continued(result: Result) -> None:
+    def cell(score: Result) -> str:
+        return f"{score['accuracy']:.1%}" + (f" ± {100 * score['std']:.1f}" if len(result["orders"]) > 1 else "")
+
+    rows = [(s["classes"], cell(s), cell(s["random"]), cell(s["herding"]), _dots(s)) for s in result["stages"]]
+    _table(("Classes", f"{result['method']} (*)", "random (r)", "herding (h)", "0 to 100%"), rows)
+    _say(result["verdict"])
+    _say(f"Wrote {result['path']}." if result["path"] else "For a page with the plot, pass -o x.html.")
+
+
+def _dots(stage: Result) -> str:
+    line = ["."] * 26
+    for mark, score in (("r", stage["random"]), ("h", stage["herding"]), ("*", stage)):
+        line[round(25 * score["accuracy"])] = mark
+    return "".join(line)
+
+
+def audited(result: Result) -> None:
+    for title, header, rows in attack_tables(result):
+        _say(title)
+        _table(header, rows)
+    _say(f"Brackets are 95% intervals, and * beats chance. The network scores {result['accuracy']:.1%}.")
+    _say(result["verdict"])
+    if result["path"]:
+        _say(f"Wrote {result['path']}. It shows real images, so do not share it.")
+    else:
+        _say("To see each image beside its nearest member, pass -o x.html.")
 
 
 def reported(result: Result) -> None:

@@ -36,6 +36,7 @@ class MethodSettings(Settings):
     sampler: str = setting("uniform", "How real batches are drawn.")
     max_examples: int = setting(2000, "Most synthetic examples in one step; 0 means all.", at_least=0)
     features: str = setting("pixels", "What selectors and inits compare.", choices=("pixels", "network"))
+    joint: bool = setting(True, "When adding classes to a memory, hold that fixed in the kernel beside them.")
     precision: str = setting("auto", "auto uses bf16 where it is native.", choices=("auto", "float32"))
 
 
@@ -69,6 +70,7 @@ class Method(nn.Module, ABC):
 
     learns_labels: ClassVar[bool] = False  # Whether `loss` has a gradient for the targets.
     gives_scores: ClassVar[bool] = False  # Whether `loss` scores real examples for the loss sampler.
+    fits_kernel: ClassVar[bool] = False  # Whether `loss` solves one system over all examples, which a memory can join.
     boost_init: ClassVar[str] = "lightweight-coreset"
     groups: list[Group]
 
@@ -97,6 +99,11 @@ class Method(nn.Module, ABC):
 
     def prepare(self, real: RealData, seconds: float | None) -> None:
         """Do repeatable work before the first step. `seconds` is what is left of `--time`."""
+
+    def rehearse(self, real: RealData, seconds: float | None) -> tuple[float, int]:
+        """For a dry run: get ready for a few steps, and return the further seconds and cache bytes `prepare` needs."""
+        self.prepare(real, seconds)
+        return 0.0, 0
 
     def advance(self, synthetic: Batch, step: int, rng: Generator) -> None:
         """Change state after a step, for example by training a network."""
@@ -153,6 +160,11 @@ class Form(nn.Module, ABC):
     def decode(codes: Mapping[str, Tensor], shape: Shape) -> Tensor:
         """Return the examples on the pixel scale, equally many of each class in turn."""
 
+    @staticmethod
+    def as_stored(codes: Mapping[str, Tensor], images: Tensor) -> Tensor:
+        """What would be left of real images if the form copied them."""
+        return images
+
     @abstractmethod
     def parameter_groups(self, lr: float) -> list[ParameterGroup]: ...
 
@@ -197,6 +209,8 @@ Init = Callable[[Members, int, Generator], Tensor]
 
 class Sampler(nn.Module, ABC):
     """Chooses the real examples of each batch."""
+
+    listens: ClassVar[bool] = False  # Whether it wants `observe` called.
 
     def __init__(self, examples: int) -> None:
         super().__init__()

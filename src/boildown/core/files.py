@@ -69,6 +69,11 @@ def atomic(path: Path) -> Iterator[Path]:
         temporary.unlink(missing_ok=True)
 
 
+def write_text(path: Path, text: str, encoding: str = "utf-8") -> None:
+    with atomic(path) as temporary:
+        temporary.write_text(text, encoding=encoding, errors="replace", newline="")
+
+
 def _sibling(path: Path) -> Path:
     return path.parent / f".{digest(path.name)[:12]}.{secrets.token_hex(4)}.part"
 

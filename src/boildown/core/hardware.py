@@ -1,27 +1,61 @@
 """Which device runs the networks, and in which precision."""
 
 import ctypes
+import math
 import os
 import sys
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 
 import torch
+from torch import Tensor
 
 from boildown.core.errors import InputError
+from boildown.core.world import ALONE, World
 
 
 @dataclass(frozen=True)
 class Hardware:
     device: torch.device
     bf16: bool
+    world: World = ALONE
 
     @staticmethod
     def detect(device: str = "auto", precision: str = "auto") -> "Hardware":
         """Use bf16 only where it is native: emulated, it is hundreds of times slower than float32."""
         chosen = _device(str(device))
         _keep_freed_memory()
-        return Hardware(chosen, precision == "auto" and _has_bf16(chosen))
+        return Hardware(chosen, precision == "auto" and _has_bf16(chosen), World.current())
+
+    def memory(self) -> float:
+        """Bytes that the device has in all, or that a container allows."""
+        if self.device.type == "cuda":
+            return torch.cuda.get_device_properties(self.device).total_memory
+        limits = [math.inf]
+        with suppress(AttributeError, ValueError):  # Windows has no sysconf.
+            limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+        for name in ("memory.max", "memory/memory.limit_in_bytes"):
+            with suppress(OSError, ValueError):
+                limits.append(int(Path("/sys/fs/cgroup", name).read_text()))
+        return min(limits)
+
+
+def onto(tensor: Tensor, device: torch.device) -> Tensor:
+    """Move a tensor without making the host wait for the device, as a plain `to` does."""
+    if tensor.device.type != "cpu" or device.type == "cpu":
+        return tensor.to(device)
+    return (tensor.contiguous().pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
+
+
+def like(tensor: Tensor, other: Tensor) -> Tensor:
+    """`tensor` with the type and device of `other`."""
+    return onto(tensor.to(other.dtype), other.device)
+
+
+def autocast(device: torch.device, bf16: bool) -> AbstractContextManager[object]:
+    return torch.autocast(device.type, torch.bfloat16, cache_enabled=False) if bf16 else nullcontext()
 
 
 @cache

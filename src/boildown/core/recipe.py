@@ -58,6 +58,11 @@ def frepo_recipe(channels: int, examples: int) -> Recipe:
     return replace(quick_recipe(channels), width=128, lr=3e-4, warmup=500, steps=steps, batch=500)
 
 
+def probe_recipe(backbone: str) -> Recipe:
+    """A linear head on a frozen backbone's features, which have unit length."""
+    return Recipe(network=backbone, optimiser="sgd", lr=1.0, momentum=0.9, steps=500, batch=1000, schedule="cosine")
+
+
 def dc_recipe(lr: float = 0.01) -> Recipe:
     return Recipe(
         network="convnet",

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from boildown.core.hardware import Hardware
+from boildown.core.hardware import Hardware, onto
 
 Shape = tuple[int, int, int]
 NetworkFactory = Callable[[], nn.Module]
@@ -25,6 +25,12 @@ class Task:
     seed: int = 0
     mirror_safe: bool = False  # Whether a mirrored image still looks like its class.
     factories: dict[str, NetworkFactory] = field(default_factory=dict)  # The user's own networks, by name.
+    remembered: int = 0  # Classes that only a fixed memory holds. They are numbered after the data's.
+
+    @property
+    def outputs(self) -> int:
+        """The width of a row of targets."""
+        return self.classes + self.remembered
 
     @property
     def classes(self) -> int:
@@ -58,7 +64,17 @@ class Batch:
         return len(self.x)
 
     def __getitem__(self, rows: Tensor | slice) -> "Batch":
+        rows = onto(rows, self.x.device) if isinstance(rows, Tensor) else rows
         return Batch(self.x[rows], self.target[rows], self.label[rows], self.weight[rows])
+
+    @property
+    def shape(self) -> Shape:
+        return self.x.shape[1], self.x.shape[2], self.x.shape[3]
+
+    def joined(self, other: "Batch | None") -> "Batch":
+        if other is None:
+            return self
+        return Batch(*(torch.cat([part, vars(other)[name]]) for name, part in vars(self).items()))
 
     def detach(self) -> "Batch":
         return replace(self, x=self.x.detach(), target=self.target.detach())
@@ -75,6 +91,9 @@ class Group(NamedTuple):
     classes: range
     real: int
     draw: str = "natural"  # `natural`, `balanced` (classes equally likely) or `per-class` (`real` of each, in order).
+    # How several processes divide it. `whole`: one takes the group. `rows`: the loss is a mean over real examples,
+    # and each takes some. `inside`: all compute the same value, and the method divides the work.
+    split: str = "whole"
 
 
 class Loss(NamedTuple):
@@ -84,4 +103,4 @@ class Loss(NamedTuple):
 
 def centred_targets(label: Tensor, classes: int) -> Tensor:
     """One-hot rows minus 1/classes."""
-    return nn.functional.one_hot(label, classes).float() - 1 / classes
+    return (label[:, None] == torch.arange(classes, device=label.device)).float() - 1 / classes

@@ -56,6 +56,7 @@ class Corpus:
     pixel_range: tuple[float, float]  # (0, 1), unless float input was normalised in some other way.
     skipped: dict[str, int] = field(default_factory=dict)
     thresholds: list[int] | None = None  # How the test split was held out, if it was.
+    rescaled: bool = False  # Whether the images were scaled to the default size.
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -78,4 +79,5 @@ class Corpus:
             pixels = np.memmap(folder / f"{split}.pixels", about["dtype"], "r", shape=tuple(about["shape"]))
             labels, hashes = np.load(folder / f"{split}.npy")
             parts[split] = Part(np.asarray(pixels), about["scale"], np.arange(len(labels)), labels, hashes)
-        return Corpus(index["kind"], index["classes"], parts, tuple(index["pixel_range"]), index["skipped"])
+        pixel_range = tuple(index["pixel_range"])
+        return Corpus(index["kind"], index["classes"], parts, pixel_range, index["skipped"], None, index["rescaled"])

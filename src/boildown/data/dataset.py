@@ -18,7 +18,7 @@ class Split(Dataset[tuple[Tensor, int]]):
 
     def __init__(self, part: Part, corpus: Corpus) -> None:
         self.part, self.classes, self.shape, self.pixel_range = part, corpus.classes, corpus.shape, corpus.pixel_range
-        self.labels = torch.from_numpy(part.labels)
+        self.labels, self._corpus = torch.from_numpy(part.labels), corpus
 
     def __len__(self) -> int:
         return len(self.part)
@@ -36,6 +36,9 @@ class Split(Dataset[tuple[Tensor, int]]):
         index = torch.arange(len(self)) if index is None else index
         for piece in index.split(max(1, values // int(np.prod(self.shape)))):
             yield self.images(piece)
+
+    def subset(self, index: Tensor) -> "Split":
+        return Split(self.part.subset(index.numpy()), self._corpus)
 
     def spread(self, most: int) -> Tensor:
         """The indices of up to `most` images, the same on every call."""

@@ -30,7 +30,7 @@ def ingest(layout: Layout, size: Size | None, folder: Path) -> None:
             raise InputError(f"Found the splits {sorted(splits)} but none for training. Name one of them train.")
         splits = {"train": next(iter(splits.values()), ())}
     spools: dict[str, Spool] = {}
-    labels = {}
+    labels, rescaled = {}, False
     found: dict[str, int] = {}
     with pictures.own_pixel_limit():
         for split in sorted(splits, key=lambda name: name != "train"):
@@ -39,14 +39,15 @@ def ingest(layout: Layout, size: Size | None, folder: Path) -> None:
                 if split == "train":
                     raise InputError("Found no labelled training images. Check the path, and that labels are there.")
                 continue
-            size = size or _own_size(layout.sample or first.images)
+            if size is None:
+                size, rescaled = _own_size(layout.sample or first.images)
             spools[split] = Spool(folder / f"{split}.pixels")
             labels[split] = _drain(chain([first], blocks), size, spools[split])
     classes = _ordered(found, layout.names)
     renumber = np.argsort([found[name] for name in classes])
     for split, spool in spools.items():
         np.save(folder / f"{split}.npy", np.stack([renumber[labels[split]], np.array(spool.hashes, np.int64)]))
-    (folder / "index.json").write_text(json.dumps(_index(layout, classes, spools)))
+    (folder / "index.json").write_text(json.dumps(_index(layout, classes, spools) | {"rescaled": rescaled}))
 
 
 def _index(layout: Layout, classes: list[str], spools: dict[str, Spool]) -> dict[str, Any]:
@@ -64,12 +65,14 @@ def _index(layout: Layout, classes: list[str], spools: dict[str, Spool]) -> dict
     return {"kind": layout.kind, "classes": classes, "parts": parts, "pixel_range": pixel_range, "skipped": skipped}
 
 
-def _own_size(images: np.ndarray | Sequence[Any]) -> Size:
+def _own_size(images: np.ndarray | Sequence[Any]) -> tuple[Size, bool]:
+    """The default size, and whether most images have to be scaled to it."""
     if isinstance(images, np.ndarray) or isinstance(images[0], np.ndarray):
         sizes = {pictures.size_of(image) for image in images[:64]}
         if len(sizes) == 1:  # Whoever made an array has chosen its size already.
-            return checked(sizes.pop())
-    return default_size([pictures.size_of(image) for image in images])
+            return checked(sizes.pop()), False
+    size = default_size(sample := [pictures.size_of(image) for image in images])
+    return size, 2 * sample.count(size) < len(sample)
 
 
 def _labelled(blocks: Iterable[Block], layout: Layout, found: dict[str, int]) -> Iterator[Block]:

@@ -15,9 +15,9 @@ from boildown.data.sizes import Size
 log = logging.getLogger(__name__)
 
 
-def open_source(source: Any, size: Size | None, test: Any = None) -> Corpus:
+def open_source(source: Any, size: Size | None, test: Any = None, lone_class: bool = False) -> Corpus:
     """Read `source`. Its test split is `test`, its own, or else a stratified hold-out."""
-    corpus = _trainable(_read(source, size))
+    corpus = _trainable(_read(source, size), lone_class)
     if test is not None:
         corpus, extra = rejoin(corpus), rejoin(_read(test, corpus.shape[1:]))
         part = (extra.test or extra.parts["train"]).relabelled(extra.classes, corpus.classes, "The test data")
@@ -68,10 +68,10 @@ def _read_named(source: str | os.PathLike[str], size: Size | None) -> Corpus:
     )
 
 
-def _trainable(corpus: Corpus) -> Corpus:
+def _trainable(corpus: Corpus, lone_class: bool) -> Corpus:
     """Keep the classes that have training images, and check that no other split needs more."""
     classes = [name for name, count in zip(corpus.classes, corpus.counts("train"), strict=True) if count]
-    if len(classes) < 2:
+    if len(classes) < 2 and not lone_class:
         raise InputError(f"The training data has only one class, {classes[0]!r}. boildown needs at least two classes.")
     parts = {
         split: part.relabelled(corpus.classes, classes, f"The {split} split") for split, part in corpus.parts.items()

@@ -13,6 +13,7 @@ from torch import nn
 from boildown.core import tensorfile
 from boildown.core.errors import InputError
 from boildown.core.files import remove_leftovers
+from boildown.core.world import ALONE, World
 
 _VERSION = 1
 
@@ -22,10 +23,15 @@ class Checkpoint:
         """`identity` holds everything that must not change between two sittings of one run."""
         self.path, self.identity = path_for(output), identity
 
-    def restore(self, state: nn.Module) -> float:
+    def restore(self, state: nn.Module, world: World = ALONE) -> float:
         """Load the saved state if there is one, and return how far through its schedule it was."""
+        if saved := world.lead(self.read):
+            state.load_state_dict(saved["state"])
+        return saved["progress"] if saved else 0.0
+
+    def read(self) -> dict[str, Any] | None:
         if not self.path.exists():
-            return 0.0
+            return None
         restart = f"Delete {self.path} to start again."
         try:
             saved = tensorfile.read(self.path, "checkpoint", _VERSION)
@@ -33,7 +39,9 @@ class Checkpoint:
             raise InputError(f"The checkpoint is damaged, or from another version. {restart}") from error
         before = saved["identity"]
         changed = [
-            "the data" if name == "data" else f"{name} (was {before.get(name)!r}, now {self.identity.get(name)!r})"
+            f"the {name}"
+            if name in ("data", "memory", "backbone")
+            else f"{name} (was {before.get(name)!r}, now {self.identity.get(name)!r})"
             for name in {**before, **self.identity}
             if before.get(name) != self.identity.get(name)
         ]
@@ -42,12 +50,21 @@ class Checkpoint:
                 f"An unfinished run at this output differs in {', '.join(changed[:6])}. "
                 f"Repeat its command to finish it. {restart[:-1]}, or choose another output."
             )
-        state.load_state_dict(saved["state"])
-        return saved["progress"]
+        return saved
 
     def save(self, state: nn.Module, progress: float) -> None:
         content = {"identity": self.identity, "progress": progress, "state": state.state_dict()}
-        tensorfile.write(self.path, "checkpoint", _VERSION, content)
+        with resumable():
+            tensorfile.write(self.path, "checkpoint", _VERSION, content)
+
+
+@contextmanager
+def resumable() -> Iterator[None]:
+    """Say, when a write fails, that the run is not lost."""
+    try:
+        yield
+    except OSError as error:
+        raise OSError(f"{error}. If the disk is full, free some space. The same command then carries on.") from error
 
 
 def path_for(output: Path) -> Path:

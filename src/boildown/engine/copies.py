@@ -1,12 +1,15 @@
 """Disguise any image that has become a near-copy of a training image."""
 
 import logging
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Generator, Tensor
 
 from boildown.core.contracts import Form
+from boildown.core.progress import announce
 from boildown.core.randomness import stream
 from boildown.core.recipe import cosine
 from boildown.data.dataset import Split
@@ -25,16 +28,16 @@ def _distinct(split: Split, index: Tensor) -> Tensor:
     return index[np.sort(first)]
 
 
-def neighbours(images: Tensor, split: Split, c: int) -> Tensor:
-    """Each image's nearest distinct images of class `c`, mirrored where that is nearer.
+def neighbours(images: Tensor, split: Split, c: int, view: Callable[[Tensor], Tensor] = Tensor.detach) -> Tensor:
+    """Each image's nearest distinct images of class `c`, seen through `view` and mirrored where that is nearer.
 
     A tiny class is padded with others' images, which show how alike unrelated pictures are in this data.
     """
     members = _distinct(split, split.members[c])
     if len(members) < CROWD:
         members = _distinct(split, torch.cat([members, split.spread(512)]))
-    position, mirrored = closest(images, split.chunks(members))
-    near = split.images(members[position.flatten()]).unflatten(0, position.shape)
+    position, mirrored = closest(images, map(view, split.chunks(members)))
+    near = view(split.images(members[position.flatten()])).unflatten(0, position.shape)
     return torch.where(mirrored[..., None, None, None], near.flip(-1), near)
 
 
@@ -70,10 +73,12 @@ def remove_copies(form: Form, split: Split, pixel_range: tuple[float, float] | N
     found: list[int] = []
     for attempt in range(_ROUNDS + 1):
         with torch.no_grad():
-            by_class = list(form.decode(form.codes(), split.shape).cpu().chunk(len(split.members)))
+            by_class = list(form.decode(codes := form.codes(), split.shape).cpu().chunk(len(split.members)))
+        view = partial(form.as_stored, codes)
         found.append(0)
         for c, images in enumerate(by_class):
-            near = neighbours(images, split, c)
+            announce("Looking for near-copies", c / len(by_class))
+            near = neighbours(images, split, c, view)
             if count := int((copy_excess(images, near) > 0).sum()):
                 found[-1] += count
                 margin = _MARGIN * 2**attempt  # A compact form follows only part of each change.

@@ -1,6 +1,8 @@
 """The one distillation step, for every method, form and sampler."""
 
+import math
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import torch
@@ -10,12 +12,17 @@ from boildown.core.contracts import Form, Method, MethodSettings
 from boildown.core.errors import InputError
 from boildown.core.randomness import stream
 from boildown.core.recipe import cosine
-from boildown.core.task import Batch, centred_targets
+from boildown.core.task import Batch, Group, centred_targets
+from boildown.core.world import ALONE
 from boildown.engine.history import History
+from boildown.engine.memory import replayed
+from boildown.ops.augment import augment
 from boildown.ops.optimiser import Optimiser
+from boildown.training.backbone import Backbone
 from boildown.training.stream import RealStream
 
 _MOST_FAILURES = 20  # Steps in a row without a finite gradient.
+_UNREAD_STEPS = 20  # Steps that the host may run ahead of a GPU.
 
 
 class Diverged(InputError):
@@ -28,20 +35,29 @@ class Distiller(nn.Module):
     labels: Tensor
 
     def __init__(
-        self, method: Method, form: Form, real: RealStream, settings: MethodSettings, pixel_range: tuple[float, float]
+        self,
+        method: Method,
+        form: Form,
+        real: RealStream,
+        settings: MethodSettings,
+        pixel_range: tuple[float, float],
+        memory: Batch | None = None,
     ) -> None:
+        """`memory` holds fixed examples of earlier classes, which join the set wherever the method sees it."""
         super().__init__()
-        self.method, self.form, self.real, self.settings = method, form, real, settings
-        self.pixel_range, self.task = pixel_range, method.task
+        self.method, self.form, self.real, self.settings, self.memory = method, form, real, settings, memory
+        self.pixel_range, self.task, self.world = pixel_range, form.task, form.task.hardware.world
         self.steps = self.failures = 0
         self.history = History()
+        self.loss: float | None = None  # The latest finite one that the host has seen.
+        self._unread: list[Tensor] = []
         self._clamp()
         with torch.no_grad():
             examples = form()
         self.per_class = len(examples) // self.task.classes
         labels = torch.arange(self.task.classes, device=examples.device).repeat_interleave(self.per_class)
         self.register_buffer("labels", labels, persistent=False)
-        rows = method.first_targets(centred_targets(labels[:: form.examples_per_label()], self.task.classes))
+        rows = method.first_targets(centred_targets(labels[:: form.examples_per_label()], self.task.outputs))
         self.targets = nn.Parameter(rows, requires_grad=settings.label_lr > 0)
         groups = form.parameter_groups(settings.image_lr) + method.parameter_groups()
         groups += [([self.targets], settings.label_lr)] if settings.label_lr else []
@@ -57,42 +73,87 @@ class Distiller(nn.Module):
     def synthetic(self) -> Batch:
         return Batch.of(self.form(), self.labels, self.targets.repeat_interleave(self.form.examples_per_label(), dim=0))
 
-    def step(self, progress: float) -> float:
-        """Take one step at `progress`, from 0 to 1, through the schedule. Return the loss."""
+    def encoded(self, x: Tensor, rng: Generator | None = None) -> Tensor:
+        """Take whitened images through the frozen backbone if there is one, augmented if there is an `rng`."""
+        if not isinstance(backbone := self.real.front, Backbone):
+            return x
+        return backbone(self.form.unwhiten(x if rng is None else augment(x, "frepo", self.task.mirror_safe, rng)))
+
+    def step(self, progress: float) -> None:
+        """Take one step at `progress`, from 0 to 1, through the schedule."""
         everything = self.synthetic()
         decoded = self._affordable(everything, self._rng("examples"))
-        per_class = len(decoded) // self.task.classes
+        decoded = replace(decoded, x=self.encoded(decoded.x, self._rng("backbone")))
         # Cut the graph here: decode once, and free each group's graph as it ends.
         x, target = (part.detach().requires_grad_(part.requires_grad) for part in (decoded.x, decoded.target))
-        leaves = replace(decoded, x=x, target=target)
-        learned = [leaf for leaf in (x, target) if leaf.requires_grad]
-        learned += [parameter for parameters, _ in self.method.parameter_groups() for parameter in parameters]
-        total, observed = x.new_zeros(()), []
-        for i, group in enumerate(self.method.groups):
-            real, index = self.real.draw(group, self._rng("real", i))
-            own = leaves[group.classes.start * per_class : group.classes.stop * per_class]
-            loss = self.method.loss(own, real, self._rng("loss", i))
-            loss.value.backward(inputs=learned)
-            total += loss.value.detach()
-            observed += [] if loss.scores is None else [(index, loss.scores)]
+        total = self._differentiate(replace(decoded, x=x, target=target))
         pairs = [(decoded.x, x.grad), (decoded.target, target.grad)]
         carrier = sum((output * gradient).sum() for output, gradient in pairs if gradient is not None)
         penalty = self.form.penalty(everything, self._rng("penalty"))
         torch.as_tensor(carrier if penalty is None else carrier + penalty).backward(inputs=self.optimiser.learned)
-        self._update(total + x.detach().square().sum(), progress)
-        for index, scores in observed:
-            self.real.sampler.observe(index, scores)
+        # A gradient whose square overflows would freeze Adam, so it counts as not finite.
+        usable = sum((part.square().sum() for part in [x.detach(), *self.optimiser.gradients()]), total).isfinite()
+        self.optimiser.step(cosine(progress, self.settings.final_lr), usable)
+        self._clamp()
         with torch.no_grad():
             updated = self.synthetic().detach()
         self.form.advance(updated, self._rng("form"))
-        self.method.advance(updated, self.steps, self._rng("method"))
+        seen = decoded.detach() if isinstance(self.real.front, Backbone) else updated  # Spares a pass of the backbone.
+        self.method.advance(seen.joined(self.memory), self.steps, self._rng("method"))
         self.steps += 1
-        if not self.failures:
-            self.history.add(total.item())
-        return total.item()
+        self._unread.append(total.where(usable, torch.nan))
+        if total.is_cpu or len(self._unread) == _UNREAD_STEPS:
+            self.read_losses()
+
+    def _differentiate(self, leaves: Batch) -> Tensor:
+        """Leave the method's gradients, summed over groups and ranks, on `leaves` and its own parameters."""
+        learned = [leaf for leaf in (leaves.x, leaves.target) if leaf.requires_grad]
+        learned += [parameter for parameters, _ in self.method.parameter_groups() for parameter in parameters]
+        per_class, total, observed = len(leaves) // self.task.classes, leaves.x.new_zeros(()), []
+        for i, group in enumerate(self.method.groups):
+            if group.split == "whole" and i % self.world.size != self.world.rank:
+                continue
+            real, index, share = self._real(group, self._rng("real", i))
+            own = leaves[group.classes.start * per_class : group.classes.stop * per_class]
+            loss = self.method.loss(own.joined(self.memory), real, self._rng("loss", i))
+            (share * loss.value).backward(inputs=learned)
+            total += share * loss.value.detach()
+            if self.real.sampler.listens and loss.scores is not None:
+                observed.append((index, loss.scores[: len(index)].cpu()))
+        for leaf in learned:
+            leaf.grad = torch.zeros_like(leaf) if leaf.grad is None else leaf.grad
+        self.world.add_up(total, *(leaf.grad for leaf in learned if leaf.grad is not None))
+        if self.real.sampler.listens:
+            for index, scores in chain.from_iterable(self.world.gather(observed)):
+                self.real.sampler.observe(index, scores)
+        return total
+
+    def _real(self, group: Group, rng: Generator) -> tuple[Batch, Tensor, float]:
+        """This rank's real examples for a group, their indices, and the share of the group's loss that is its own."""
+        index, weight = self.real.choose(group, rng)
+        world = self.world.for_rows(len(index)) if group.split == "rows" else ALONE
+        rows, count = world.rows(len(index)), len(index)
+        real = self.real.weighted(index[rows], weight[rows])
+        if self.memory:
+            replay = replayed(self.memory, self.task, len(index), rng)
+            real, count = real.joined(replay[world.rows(len(replay))]), count + len(replay)
+        share = len(real) / count if world.size > 1 else 1 if group.split == "whole" else 1 / self.world.size
+        return real, index[rows], share
+
+    def read_losses(self) -> None:
+        """Fetch the latest losses from the device, and stop if too many in a row were not finite."""
+        unread, self._unread = self._unread, []
+        for loss in torch.stack(unread).tolist() if unread else ():
+            self.failures = self.failures + 1 if math.isnan(loss) else 0
+            if not self.failures:
+                self.loss = loss
+                self.history.add(loss)
+        if self.failures >= _MOST_FAILURES:
+            raise self._diverged()
 
     def check_finite(self) -> None:
         """Refuse a set that has diverged, or one that never had a usable gradient."""
+        self.read_losses()
         with torch.no_grad():
             examples = self.synthetic()
         if (
@@ -110,18 +171,6 @@ class Distiller(nn.Module):
             return examples
         within = torch.rand(self.task.classes, self.per_class, generator=rng).topk(kept).indices.sort().values
         return examples[(within + self.per_class * torch.arange(self.task.classes)[:, None]).flatten()]
-
-    def _update(self, witness: Tensor, progress: float) -> None:
-        """Step only if `witness` and the gradients are finite. A gradient whose square overflows would freeze Adam."""
-        if sum((gradient.square().sum() for gradient in self.optimiser.gradients()), witness).isfinite():
-            self.optimiser.step(cosine(progress, self.settings.final_lr))
-            self._clamp()
-            self.failures = 0
-            return
-        self.optimiser.clear()
-        self.failures += 1
-        if self.failures >= _MOST_FAILURES:
-            raise self._diverged()
 
     def _clamp(self) -> None:
         if self.settings.clamp:

@@ -6,6 +6,9 @@ from typing import Any
 from boildown.core.contracts import Form, Method, MethodSettings
 from boildown.core.settings import Settings
 from boildown.core.task import Task
+from boildown.networks.pretrained import is_backbone
+from boildown.sets.distilled import DistilledSet
+from boildown.training.backbone import Backbone
 
 
 @dataclass(frozen=True)
@@ -20,12 +23,19 @@ class Plan:
     preset: str
     seconds: float | None  # When set, it takes the place of `settings.steps`.
     changed: tuple[str, ...] = ()  # Settings that the user gave.
+    memory: DistilledSet | None = None  # Earlier classes, if they are held fixed in the kernel.
+
+    def backbone(self, pixel_range: tuple[float, float]) -> Backbone | None:
+        name, task = self.settings.network, self.task
+        return Backbone(name, task.factories, pixel_range, task.hardware) if is_backbone(name) else None
 
     def record(self) -> dict[str, Any]:
         """What a set or a checkpoint remembers of its plan."""
         settings = asdict(self.settings) | asdict(self.form_settings)
         if self.method is None:
-            settings = {"features": self.settings.features}
+            settings = {
+                key: settings[key] for key in ("features", "network") if key != "network" or key in self.changed
+            }
         elif self.seconds is not None:
             del settings["steps"]
         choices: dict[str, Any] = {"method": self.method_name, "form": self.form_name, "preset": self.preset}

@@ -5,6 +5,9 @@ import statistics
 import time
 from collections import deque
 from dataclasses import dataclass, field
+from functools import partial
+
+import torch
 
 from boildown.core.progress import announce
 from boildown.engine.checkpoint import Checkpoint, deferred_stop
@@ -29,32 +32,37 @@ def take_steps(
     distiller: Distiller, steps: int, deadline: float | None, progress: float, checkpoint: Checkpoint | None
 ) -> Pace:
     """Run from `progress` to the end of the schedule, which follows the clock if there is a `deadline`."""
-    pace, smooth_loss = Pace(), None
+    pace, smooth_loss, world = Pace(), None, distiller.world
     started = saved = now = time.monotonic()
-    resumed_at, typical = progress, 0.0
+    resumed_at, typical, left = progress, 0.0, 0.0
     with deferred_stop() as stop:
-        while distiller.steps < steps if deadline is None else (now + typical / 2 < deadline or not distiller.steps):
-            loss = distiller.step(progress)
-            before, now = now, time.monotonic()
-            pace.durations.append(now - before)
-            typical += (now - before - typical) / min(20, len(pace.durations))
-            if not distiller.failures:
-                smooth_loss = loss if smooth_loss is None else 0.9 * smooth_loss + 0.1 * loss
-            if deadline is None:
-                progress, left = distiller.steps / steps, (steps - distiller.steps) * typical
-            else:
-                left = max(0.0, deadline - now)
-                progress = 1 - (1 - resumed_at) * left / max(deadline - started, 1e-9)
-            note = "" if smooth_loss is None else f"loss {smooth_loss:.4f}"
-            announce("Distilling", progress, note, seconds_left=left, point=(distiller.steps, loss))
-            stopping = stop.is_set()
-            if checkpoint and (stopping or (now - saved > CHECKPOINT_SECONDS and left > 2)):
-                checkpoint.save(distiller, progress)
+        while True:
+            going = distiller.steps < steps if deadline is None else now + typical / 2 < deadline or not distiller.steps
+            due = now - saved > CHECKPOINT_SECONDS and left > CHECKPOINT_SECONDS / 15
+            # Clocks differ, so the first rank's decides. Any rank can ask to stop.
+            votes = [stop.is_set(), *(world.leads * vote for vote in (going, due, progress))]
+            world.add_up(tally := torch.tensor(votes, dtype=torch.float64))
+            stopping, going, due, progress = tally.tolist()
+            if checkpoint and (stopping or due):
+                distiller.read_losses()
+                world.lead(partial(checkpoint.save, distiller, progress))
                 saved = now = time.monotonic()
             if stopping:
                 if checkpoint:
                     log.warning("Stopped at step %d. Run the same command to carry on.", distiller.steps)
                 raise KeyboardInterrupt
-        if stop.is_set():
-            raise KeyboardInterrupt
-    return pace
+            if not going:
+                return pace
+            distiller.step(progress)
+            before, now = now, time.monotonic()
+            pace.durations.append(now - before)
+            typical += (now - before - typical) / min(20, len(pace.durations))
+            if deadline is None:
+                progress, left = distiller.steps / steps, (steps - distiller.steps) * typical
+            else:
+                left = max(0.0, deadline - now)
+                progress = 1 - (1 - resumed_at) * left / max(deadline - started, 1e-9)
+            if (loss := distiller.loss) is not None:
+                smooth_loss = loss if smooth_loss is None else 0.9 * smooth_loss + 0.1 * loss
+            note, point = ("", None) if loss is None else (f"loss {smooth_loss:.4f}", (distiller.steps, loss))
+            announce("Distilling", progress, note, seconds_left=left, point=point)

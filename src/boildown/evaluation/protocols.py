@@ -3,7 +3,8 @@
 from dataclasses import dataclass, replace
 
 from boildown.core.errors import choose
-from boildown.core.recipe import Recipe, dc_recipe, frepo_recipe, quick_recipe
+from boildown.core.recipe import Recipe, dc_recipe, frepo_recipe, probe_recipe, quick_recipe
+from boildown.networks.pretrained import is_backbone
 from boildown.sets.distilled import DistilledSet
 
 NAMES = ("quick", "frepo", "dc", "krr")
@@ -18,7 +19,13 @@ class Protocol:
     ridge_head: bool = False
 
     def with_network(self, network: str) -> "Protocol":
+        if is_backbone(network):
+            return Protocol("probe", probe_recipe(network), "none")
         return replace(self, recipe=replace(self.recipe, network=network))
+
+    def suited_to(self, small: DistilledSet) -> "Protocol":
+        """A set that was made for a frozen backbone is scored on it, unless another network is named."""
+        return self.with_network(small.recipe.network) if is_backbone(small.recipe.network) else self
 
 
 def protocol_for(name: str, small: DistilledSet, flip: bool | None = None) -> Protocol:

@@ -3,9 +3,10 @@
 import json
 import math
 import statistics
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,14 +15,15 @@ from torch import Tensor
 from boildown.core.files import atomic, cache_folder, digest
 from boildown.core.hardware import Hardware
 from boildown.core.randomness import stream
-from boildown.core.task import Batch, NetworkFactory
+from boildown.core.task import Batch, NetworkFactory, centred_targets
 from boildown.data.dataset import Data, Split
 from boildown.evaluation.protocols import KRR_RIDGE, Protocol
+from boildown.networks.pretrained import is_backbone
 from boildown.ops.ridge import ridge_weights
-from boildown.ops.whitening import Whitening
 from boildown.sets.distilled import DistilledSet
+from boildown.training.backbone import Backbone
 from boildown.training.preprocessing import fit_whitening
-from boildown.training.stream import real_batch
+from boildown.training.stream import Examples, Front
 from boildown.training.trainer import Trainer
 
 _CACHE_VERSION = 1  # Raise it when training would give other numbers.
@@ -57,10 +59,10 @@ def summarise(runs: list[list[int]], test: Split) -> dict[str, Any]:
 
 @dataclass
 class Scorer:
-    """Scores sets of one size on one dataset, under one protocol's whitening."""
+    """Scores sets on one dataset, behind one protocol's whitening or backbone."""
 
     data: Data
-    whitening: Whitening
+    front: Front
     hardware: Hardware
     seed: int
     factories: Mapping[str, NetworkFactory]
@@ -70,9 +72,15 @@ class Scorer:
     def of(
         data: Data, protocol: Protocol, hardware: Hardware, seed: int, factories: Mapping[str, NetworkFactory]
     ) -> "Scorer":
+        if is_backbone(name := protocol.recipe.network):
+            return Scorer(data, Backbone(name, factories, data.corpus.pixel_range, hardware), hardware, seed, factories)
         return Scorer(
             data, fit_whitening(data.train, protocol.whitening).to(hardware.device), hardware, seed, factories
         )
+
+    def on(self, data: Data) -> "Scorer":
+        """The same whitening or backbone, for other data."""
+        return replace(self, data=data, _test=None)
 
     def result(
         self, small: DistilledSet, protocol: Protocol, runs: int, baseline: bool, full_epochs: int
@@ -97,34 +105,60 @@ class Scorer:
         }
 
     def score_set(self, small: DistilledSet, protocol: Protocol, runs: int) -> dict[str, Any]:
-        take = small.batch(self.whitening).__getitem__
-        return summarise([self._run(take, len(small), protocol, i, "the set") for i in range(runs)], self.data.test)
+        take = small.batch(self.front).__getitem__
+        return self._summary([partial(self._run, take, len(small), protocol, i, "the set") for i in range(runs)])
 
     def score_random(self, small: DistilledSet, protocol: Protocol, runs: int) -> dict[str, Any]:
         """A new random subset of the same storage in each run. Results are cached."""
-        results = []
+        jobs = []
         for number in range(runs):
             rng = stream(self.seed, "baseline", number)
             picks = [rows[torch.randperm(len(rows), generator=rng)[:size]] for rows, size in self._sizes(small)]
-            results.append(self._cached(torch.cat(picks), protocol, number, "a random subset"))
-        return summarise(results, self.data.test)
+            jobs.append(partial(self._cached, torch.cat(picks), protocol, number, "a random subset"))
+        return self._summary(jobs)
 
     def score_full(self, protocol: Protocol, epochs: int) -> dict[str, Any]:
         """The ceiling: one network trained on all the data, with its own head. Results are cached."""
         whole = replace(protocol, recipe=replace(protocol.recipe, epochs=epochs), ridge_head=False)
-        return summarise([self._cached(torch.arange(len(self.data.train)), whole, 0, "all the data")], self.data.test)
+        return self._summary([partial(self._cached, torch.arange(len(self.data.train)), whole, 0, "all the data")])
 
-    def _run(
+    def train(
         self, take: Callable[[Tensor], Batch], count: int, protocol: Protocol, number: int, note: str
-    ) -> list[int]:
-        rng, data = stream(self.seed, "evaluate", number), self.data
-        trainer = Trainer.fresh(protocol.recipe, data.shape, len(data.classes), self.hardware, rng, self.factories)
+    ) -> Callable[[Tensor], Tensor]:
+        """Train one fresh network on `count` examples. The result scores what comes out of `front`."""
+        rng, shape = stream(self.seed, "evaluate", number), take(torch.arange(1)).shape
+        trainer = Trainer.fresh(protocol.recipe, shape, len(self.data.classes), self.hardware, rng, self.factories)
         network = trainer.fit(take, count, rng, f"on {note}, run {number + 1}").network
         head: Callable[[Tensor], Tensor] = network.head
         if protocol.ridge_head:
             examples = take(torch.arange(count))
             head = ridge_weights(network.embed(examples.x), examples.target, KRR_RIDGE).__rmatmul__
-        return correct_by_class(lambda x: head(network.embed(x)), self._test_chunks(), data.test)
+        return lambda x: head(network.embed(x))
+
+    def real(self, split: Split, index: Tensor) -> Callable[[Tensor], Batch]:
+        """Batches from some of a split's images, by position in `index`."""
+        if len(index) * math.prod(split.shape) > _KEPT_VALUES:
+            examples = Examples(split, self.front)
+            return lambda rows: examples.take(index[rows])
+        labels = split.labels[index].to(self.hardware.device)
+        x = self.front(split.images(index, self.hardware.device))
+        return Batch.of(x, labels, centred_targets(labels, len(split.classes))).__getitem__
+
+    def inputs(self, split: Split) -> Iterator[Tensor]:
+        """A whole split as networks see it, in chunks."""
+        rows = torch.arange(len(split)).split(max(1, (1 << 22) // math.prod(split.shape)))
+        return map(Examples(split, self.front).inputs, rows)
+
+    def _summary(self, jobs: Sequence[Callable[[], list[int]]]) -> dict[str, Any]:
+        return summarise(self.hardware.world.share(jobs), self.data.test)
+
+    def _run(
+        self, take: Callable[[Tensor], Batch], count: int, protocol: Protocol, number: int, note: str
+    ) -> list[int]:
+        test = self.data.test
+        if self._test is None and len(test) * math.prod(test.shape) <= _KEPT_VALUES:
+            self._test = list(self.inputs(test))
+        return correct_by_class(self.train(take, count, protocol, number, note), self._test or self.inputs(test), test)
 
     def _sizes(self, small: DistilledSet) -> list[tuple[Tensor, int]]:
         counts = small.labels.bincount(minlength=len(small.classes)).tolist()
@@ -135,21 +169,12 @@ class Scorer:
         data, machine = self.data, (self.hardware.device.type, self.hardware.bf16)
         key = (data.train.fingerprint, data.test.fingerprint, len(data.classes), index.tolist(), asdict(protocol))
         path = cache_folder("baselines") / f"{digest(_CACHE_VERSION, key, self.seed, number, machine)}.json"
-        cacheable = protocol.recipe.network not in self.factories  # A name does not say what a user's network is.
+        # A name does not say what a user's network is, and a probe is quicker to train again.
+        cacheable = protocol.name != "probe" and protocol.recipe.network not in self.factories
         with suppress(OSError, ValueError):
             return json.loads(path.read_text())
-        take: Callable[[Tensor], Batch] = lambda rows: real_batch(data.train, index[rows], self.whitening)  # noqa: E731
-        if len(index) * math.prod(data.shape) <= _KEPT_VALUES:
-            take = take(torch.arange(len(index))).__getitem__
-        correct = self._run(take, len(index), protocol, number, note)
+        correct = self._run(self.real(data.train, index), len(index), protocol, number, note)
         if cacheable:
             with atomic(path) as temporary:
                 temporary.write_text(json.dumps(correct))
         return correct
-
-    def _test_chunks(self) -> Iterable[Tensor]:
-        test = self.data.test
-        chunks = (self.whitening(images.to(self.hardware.device)) for images in test.chunks(values=1 << 22))
-        if self._test is None and len(test) * math.prod(test.shape) <= _KEPT_VALUES:
-            self._test = list(chunks)
-        return self._test or chunks

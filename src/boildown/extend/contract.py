@@ -18,7 +18,6 @@ from boildown.data.dataset import Data
 from boildown.engine.checkpoint import Checkpoint
 from boildown.engine.loop import Distiller
 from boildown.engine.run import build
-from boildown.training.preprocessing import fit_whitening
 
 
 def check_method(
@@ -50,8 +49,7 @@ def check_method(
 
 
 def _distiller(request: Request, method: type[Method], data: Data) -> Distiller:
-    plan = request.plan(data)
-    distiller = build(plan, method, data, fit_whitening(data.train, plan.settings.whitening))
+    distiller = build(request.plan(data), method, data)
     distiller.method.prepare(distiller.real, None)
     return distiller
 

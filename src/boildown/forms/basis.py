@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from functools import cache
 from itertools import count
 from typing import NamedTuple, final
 
@@ -11,6 +12,7 @@ from torch.nn import functional
 
 from boildown.core.contracts import Form, ParameterGroup, Space
 from boildown.core.errors import InputError
+from boildown.core.hardware import like, onto
 from boildown.core.settings import Settings
 from boildown.core.task import Shape, Task
 from boildown.ops.whitening import dct, inverse_dct
@@ -39,6 +41,7 @@ def _sizes(task: Task, ipc: int) -> Sizes:
     return Sizes(per_class, frequencies, min(budget // (frequencies + examples), frequencies, examples))
 
 
+@cache
 def _lowest(shape: Shape, frequencies: int) -> Tensor:
     """Positions of the lowest frequencies in a flat spectrum. Whole numbers keep the order exact."""
     channels, height, width = shape
@@ -50,13 +53,13 @@ def _lowest(shape: Shape, frequencies: int) -> Tensor:
 
 def _analyse(images: Tensor, shape: Shape, frequencies: int) -> Tensor:
     planes = dct(images).flatten(2)
-    return (_OPPONENT.to(images) @ planes if shape[0] == 3 else planes).flatten(1)[:, _lowest(shape, frequencies)]
+    return (like(_OPPONENT, images) @ planes if shape[0] == 3 else planes).flatten(1)[:, _lowest(shape, frequencies)]
 
 
 def _synthesise(rows: Tensor, shape: Shape) -> Tensor:
-    positions = _lowest(shape, rows.shape[1]).to(rows.device)
+    positions = onto(_lowest(shape, rows.shape[1]), rows.device)
     planes = rows.new_zeros(len(rows), math.prod(shape)).index_copy(1, positions, rows).view(len(rows), shape[0], -1)
-    return inverse_dct((_OPPONENT.to(rows).T @ planes if shape[0] == 3 else planes).view(-1, *shape))
+    return inverse_dct((like(_OPPONENT, rows).T @ planes if shape[0] == 3 else planes).view(-1, *shape))
 
 
 @final
@@ -101,6 +104,11 @@ class Basis(Form):
         images = mixed * codes["std"] + codes["mean"]
         return images.clamp(*codes["limits"]) if "limits" in codes else images
 
+    @staticmethod
+    def as_stored(codes: Mapping[str, Tensor], images: Tensor) -> Tensor:
+        shape = images.shape[1], images.shape[2], images.shape[3]
+        return _synthesise(_analyse(images, shape, codes["bases"].shape[1]), shape)
+
     def parameter_groups(self, lr: float) -> list[ParameterGroup]:
         # At this rate, a step of the bases moves a pixel about as far as a step of plain pixels would.
         spread = math.sqrt(self.task.values / self.sizes.frequencies / self.sizes.bases)
@@ -110,4 +118,4 @@ class Basis(Form):
         return self.sizes.per_class
 
     def clamp(self, low: float, high: float) -> None:
-        self.limits = self.mean.new_tensor([low, high])
+        self.limits = like(torch.tensor([low, high]), self.mean)

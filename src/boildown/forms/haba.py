@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from boildown.core.contracts import Form, ParameterGroup, Space
 from boildown.core.errors import InputError
+from boildown.core.hardware import like
 from boildown.core.randomness import stream
 from boildown.core.settings import Settings, setting
 from boildown.core.task import Batch, Shape, Task
@@ -124,6 +125,10 @@ class HaBa(Form):
         images = torch.stack(views, dim=1).flatten(0, 1) * std + mean
         return images.clamp(*codes["limits"]) if "limits" in codes else images
 
+    @staticmethod
+    def as_stored(codes: Mapping[str, Tensor], images: Tensor) -> Tensor:
+        return bilinear(band_limited(images, codes["bases"].shape[2:]), images.shape[2:])
+
     def parameter_groups(self, lr: float) -> list[ParameterGroup]:
         return [([self.whitened], lr), (list(self.parts.values()), lr * self.settings.hallucinator_lr)]
 
@@ -133,7 +138,7 @@ class HaBa(Form):
         return self.settings.hallucinators * (1 if per_class <= self.task.ipc else per_class)
 
     def clamp(self, low: float, high: float) -> None:
-        self.limits = self.standard.new_tensor([low, high])
+        self.limits = like(torch.tensor([low, high]), self.standard)
 
     def _pairs(self, synthetic: Batch, rng: Generator) -> Batch:
         """Some bases through one hallucinator, then the same bases through another."""

@@ -44,6 +44,10 @@ class Tiles(Form):
     def decode(codes: Mapping[str, Tensor], shape: Shape) -> Tensor:
         return bilinear(codes["tiles"], shape[1:])
 
+    @staticmethod
+    def as_stored(codes: Mapping[str, Tensor], images: Tensor) -> Tensor:
+        return bilinear(band_limited(images, codes["tiles"].shape[2:]), images.shape[2:])
+
     def parameter_groups(self, lr: float) -> list[ParameterGroup]:
         return [([self.whitened], lr)]
 

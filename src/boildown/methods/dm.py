@@ -10,7 +10,9 @@ from boildown.core.contracts import Method, MethodSettings, affordable_steps
 from boildown.core.recipe import AUGMENTATIONS, Recipe, dc_recipe
 from boildown.core.settings import setting
 from boildown.core.task import Batch, Group, Loss, Task
+from boildown.core.world import ALONE
 from boildown.ops.augment import draw_view
+from boildown.ops.sharding import shared_rows
 from boildown.training.pool import ModelPool
 
 _CLASSES_TOGETHER = 10
@@ -29,9 +31,12 @@ class DM(Method):
     def __init__(self, settings: DMSettings, task: Task) -> None:
         super().__init__(settings, task)
         self.settings, classes = settings, range(task.classes)
+        firsts = classes[::_CLASSES_TOGETHER]
+        # With fewer groups than ranks, the ranks divide each group's images instead.
+        self.world = task.hardware.world if len(firsts) < task.hardware.world.size else ALONE
+        split = "whole" if self.world.size == 1 else "inside"
         self.groups = [
-            Group(classes[first : first + _CLASSES_TOGETHER], settings.real_batch, "per-class")
-            for first in classes[::_CLASSES_TOGETHER]
+            Group(classes[c : c + _CLASSES_TOGETHER], settings.real_batch, "per-class", split) for c in firsts
         ]
         self.pool = ModelPool(Recipe(network=settings.network, width=settings.width), task, size=1, lifetime=0)
 
@@ -60,8 +65,10 @@ class DM(Method):
         classes = len(real) // self.settings.real_batch
         views = [draw_view(self.settings.augment, True, 1, rng) for _ in range(classes)]
         ours, theirs = (
-            self.pool.current.embed(
-                torch.cat([view(part) for view, part in zip(views, batch.x.chunk(classes), strict=True)])
+            shared_rows(
+                self.world,
+                self.pool.current.embed,
+                torch.cat([view(part) for view, part in zip(views, batch.x.chunk(classes), strict=True)]),
             ).unflatten(0, (classes, -1))
             for batch in (synthetic, real)
         )

@@ -13,6 +13,7 @@ from boildown.core.settings import setting
 from boildown.core.task import Batch, Group, Loss, Task
 from boildown.ops.augment import augment
 from boildown.ops.ridge import half_squared_errors, label_margin, platt_errors, ridge_weights
+from boildown.ops.sharding import shared_rows
 from boildown.training.pool import ModelPool
 
 
@@ -36,13 +37,14 @@ class FRePoSettings(MethodSettings):
 
 @final
 class FRePo(Method):
-    learns_labels = gives_scores = True
+    learns_labels = fits_kernel = gives_scores = True
     boost_init = "ntk-coreset"
 
     def __init__(self, settings: FRePoSettings, task: Task) -> None:
         super().__init__(settings, task)
         self.settings = settings
-        self.groups = [Group(range(task.classes), settings.real_batch, "balanced" if settings.balance else "natural")]
+        draw = "balanced" if settings.balance else "natural"
+        self.groups = [Group(range(task.classes), settings.real_batch, draw, split="rows")]
         training = Recipe(
             network=settings.network,
             width=settings.width,
@@ -109,7 +111,8 @@ class FRePo(Method):
         images, targets = augment(synthetic.x, settings.augment, self.task.mirror_safe, rng), synthetic.target
         if settings.flip:
             images, targets = torch.cat([images, images.flip(3)]), targets.repeat(2, 1)
-        predicted = network.embed(real.x) @ ridge_weights(network.embed(images), targets, settings.ridge)
+        support = shared_rows(self.task.hardware.world, network.embed, images)
+        predicted = network.embed(real.x) @ ridge_weights(support, targets, settings.ridge)
         if settings.platt:
             errors = platt_errors(predicted, real.label, self.log_scale)
         else:

@@ -13,6 +13,7 @@ from boildown.core.settings import setting
 from boildown.core.task import Batch, Group, Loss, Task
 from boildown.ops.kernels import relu_kernels
 from boildown.ops.ridge import half_squared_errors, ridge_solve, solve_labels
+from boildown.ops.sharding import shared_rows
 from boildown.training.pool import ModelPool
 
 
@@ -31,12 +32,12 @@ class KIPSettings(MethodSettings):
 
 @final
 class KIP(Method):
-    learns_labels = gives_scores = True
+    learns_labels = fits_kernel = gives_scores = True
     boost_init = "ntk-coreset"
 
     def __init__(self, settings: KIPSettings, task: Task) -> None:
         super().__init__(settings, task)
-        self.settings, self.groups = settings, [Group(range(task.classes), settings.real_batch, "balanced")]
+        self.settings, self.groups = settings, [Group(range(task.classes), settings.real_batch, "balanced", "rows")]
         network = Recipe(network=settings.network, width=settings.width)
         self.pool = ModelPool(network, task, size=int(settings.kernel == "conv"), lifetime=0)
 
@@ -69,7 +70,7 @@ class KIP(Method):
         return ntk if self.settings.kernel == "ntk" else nngp
 
     def predictor(self, synthetic: Batch, rng: Generator) -> Callable[[Tensor], Tensor]:
-        support = self._embed(synthetic.x)
+        support = shared_rows(self.task.hardware.world, self._embed, synthetic.x)
         coefficients = ridge_solve(self._kernel(support, support), synthetic.target, self.settings.ridge)
         return lambda x: (self._kernel(self._embed(x), support) @ coefficients).to(x.dtype)
 

@@ -1,6 +1,6 @@
 """MTT (Cazenavette, Wang, Torralba, Efros and Zhu, 2022): match the training trajectories of experts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import final
 
@@ -9,13 +9,15 @@ from torch import Generator, Tensor, nn
 from torch.nn import functional
 
 from boildown.core.contracts import Method, MethodSettings, ParameterGroup, RealData, affordable_steps
+from boildown.core.hardware import like
 from boildown.core.randomness import below, stream
 from boildown.core.recipe import AUGMENTATIONS, Recipe, dc_recipe
 from boildown.core.settings import setting
 from boildown.core.task import Batch, Group, Loss, Task
+from boildown.core.world import ALONE
 from boildown.ops.augment import draw_view
 from boildown.ops.unroll import unrolled_gradient
-from boildown.training.experts import Expert, gather_experts
+from boildown.training.experts import Expert, Experts
 from boildown.training.trainer import Trainer, shuffled_batches
 
 _EXPERT_SHARE = 0.3  # Of --time.
@@ -41,7 +43,7 @@ class MTTSettings(MethodSettings):
 class MTT(Method):
     def __init__(self, settings: MTTSettings, task: Task) -> None:
         super().__init__(settings, task)
-        self.settings, self.groups = settings, [Group(range(task.classes), real=0)]
+        self.settings, self.groups = settings, [Group(range(task.classes), real=0, split="inside")]
         self.training_recipe = Recipe(
             network=settings.network,
             width=settings.width,
@@ -87,12 +89,18 @@ class MTT(Method):
             rate_lr=(1e-7, 1e-5, 1e-5)[tier],
         )
 
+    def _experts(self, real: RealData) -> Experts:
+        segments = self.settings.max_start - 1 + self.settings.span  # Later snapshots would never be used.
+        return Experts(real, self.task, self.training_recipe, segments, self.settings.interval)
+
     def prepare(self, real: RealData, seconds: float | None) -> None:
-        settings, allowed = self.settings, None if seconds is None else _EXPERT_SHARE * seconds
-        segments = settings.max_start - 1 + settings.span  # Later snapshots would never be used.
-        self.experts = gather_experts(
-            real, self.task, self.training_recipe, settings.experts, segments, settings.interval, allowed
-        )
+        self.experts = self._experts(real).gather(self.settings.experts, seconds and _EXPERT_SHARE * seconds)
+
+    def rehearse(self, real: RealData, seconds: float | None) -> tuple[float, int]:
+        stand_in, needed, size = self._experts(real).rehearse(self.settings.experts)
+        self.experts = [stand_in]
+        share = min(1, _EXPERT_SHARE * seconds / needed) if seconds and needed else 1
+        return share * needed, round(share * size)
 
     def parameter_groups(self) -> list[ParameterGroup]:
         return [([self.rate], self.settings.rate_lr)]
@@ -102,21 +110,27 @@ class MTT(Method):
         trajectory = self.experts[below(len(self.experts), rng)]()
         span = min(settings.span, len(trajectory) - 1)
         first = below(len(trajectory) - span, rng)
-        start, goal = trajectory[first].to(x), trajectory[first + span].to(x)
+        start, goal = like(trajectory[first], x), like(trajectory[first + span], x)
         batches = list(islice(shuffled_batches(len(x), settings.student_batch, True, rng), settings.unroll))
         views = [draw_view(settings.augment, True, len(index), rng) for index in batches]
-        seed = below(2**62, rng)
+        seed, size, examples = below(2**62, rng), len(batches[0]), replace(synthetic, x=x)
+        indivisible = self.student.foreign or self.student.couples_examples
+        world = ALONE if indivisible else self.task.hardware.world.for_rows(size)
 
         def step_loss(step: int, weights: Tensor) -> Tensor:
+            batch, own = examples[batches[step]], world.rows(size)
             with self.student.dropout_from(stream(seed, step)):
-                output = self.student.at(weights, views[step](x[batches[step]]))
-            return functional.cross_entropy(output, synthetic.label[batches[step]])
+                output = self.student.at(weights, views[step](batch.x)[own])
+            return functional.cross_entropy(output, batch.label[own], reduction="sum") / size
 
         def distance(weights: Tensor) -> Tensor:
             return (weights - goal).square().sum() / (start - goal).square().sum().clamp(min=1e-20)
 
-        value, (to_x,), to_rate = unrolled_gradient(step_loss, start, self.rate, settings.unroll, distance, [x])
-        carrier = (to_x * synthetic.x).sum() + to_rate * self.rate  # Hands those gradients to autograd.
+        value, (to_x,), to_rate = unrolled_gradient(
+            step_loss, start, self.rate, settings.unroll, distance, [x], world=world
+        )
+        # This hands those gradients to autograd. The loop will average them over the ranks, where a sum is due.
+        carrier = world.size * ((to_x * synthetic.x).sum() + to_rate * self.rate)
         return Loss(value + (carrier - carrier.detach()))
 
     def advance(self, synthetic: Batch, step: int, rng: Generator) -> None:

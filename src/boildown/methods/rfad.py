@@ -14,6 +14,7 @@ from boildown.core.recipe import Recipe
 from boildown.core.settings import setting
 from boildown.core.task import Batch, Group, Loss, Task
 from boildown.ops.ridge import half_squared_errors, platt_errors, ridge_weights
+from boildown.ops.sharding import shared_rows
 from boildown.training.pool import ModelPool
 
 
@@ -29,12 +30,12 @@ class RFADSettings(MethodSettings):
 
 @final
 class RFAD(Method):
-    learns_labels = gives_scores = True
+    learns_labels = fits_kernel = gives_scores = True
     boost_init = "ntk-coreset"
 
     def __init__(self, settings: RFADSettings, task: Task) -> None:
         super().__init__(settings, task)
-        self.settings, self.groups = settings, [Group(range(task.classes), settings.real_batch, "balanced")]
+        self.settings, self.groups = settings, [Group(range(task.classes), settings.real_batch, "balanced", "rows")]
         self.pool = ModelPool(Recipe(network=settings.network, width=settings.width), task, settings.networks, 0)
         self.log_scale = nn.Parameter(torch.tensor(math.log(settings.first_scale)))
 
@@ -74,7 +75,8 @@ class RFAD(Method):
         return functional.pad(math.sqrt(2) * self.pool.joint_features(x), (0, 1), value=0.1)
 
     def predictor(self, synthetic: Batch, rng: Generator) -> Callable[[Tensor], Tensor]:
-        weights = ridge_weights(self._features(synthetic.x), synthetic.target, self.settings.ridge)
+        support = shared_rows(self.task.hardware.world, self._features, synthetic.x)
+        weights = ridge_weights(support, synthetic.target, self.settings.ridge)
         return lambda x: torch.cat([self._features(part) @ weights for part in x.split(512)])
 
     def loss(self, synthetic: Batch, real: Batch, rng: Generator) -> Loss:

@@ -5,15 +5,16 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 import torch
-from torch import Generator, nn
+from torch import Generator, Tensor, nn
 
 from boildown.core.errors import InputError, choose
-from boildown.core.hardware import Hardware
+from boildown.core.hardware import Hardware, onto
 from boildown.core.plugins import import_object
 from boildown.core.randomness import as_global
 from boildown.core.task import NetworkFactory, Shape
 from boildown.networks import classics, convs
 from boildown.networks.network import Network
+from boildown.networks.pretrained import is_backbone, resolve_backbone
 
 _TRUNCATED_STD = 0.8796256610342398  # Of a unit normal cut at two standard deviations.
 
@@ -26,13 +27,20 @@ def _each_layer(weighted: Callable[[nn.Conv2d | nn.Linear], None], network: nn.M
             reset()
 
 
-# Weights are drawn on the CPU in their logical order, so they do not depend on device or memory layout.
+def _fill(parameter: Tensor, drawn: Tensor) -> None:
+    """Weights are drawn on the CPU in their logical order, so they do not depend on device or memory layout."""
+    parameter.copy_(onto(drawn, parameter.device))
+
+
+def _zeros(layer: nn.Conv2d | nn.Linear) -> None:
+    for parameter in layer.parameters():
+        parameter.zero_()
 
 
 def _lecun(layer: nn.Conv2d | nn.Linear) -> None:
     edge = math.erf(math.sqrt(2))
     truncated = torch.empty(layer.weight.shape).uniform_(-edge, edge).erfinv_() * math.sqrt(2)
-    layer.weight.copy_(truncated / _TRUNCATED_STD / math.sqrt(layer.weight[0].numel()))
+    _fill(layer.weight, truncated / _TRUNCATED_STD / math.sqrt(layer.weight[0].numel()))
     if layer.bias is not None:
         layer.bias.zero_()
 
@@ -40,13 +48,13 @@ def _lecun(layer: nn.Conv2d | nn.Linear) -> None:
 def _torch_default(layer: nn.Conv2d | nn.Linear) -> None:
     bound = 1 / math.sqrt(layer.weight[0].numel())
     for parameter in layer.parameters():
-        parameter.copy_(torch.empty(parameter.shape).uniform_(-bound, bound))
+        _fill(parameter, torch.empty(parameter.shape).uniform_(-bound, bound))
 
 
 def _gaussian(layer: nn.Conv2d | nn.Linear) -> None:
-    layer.weight.copy_(torch.randn(layer.weight.shape) * math.sqrt(2 / layer.weight[0].numel()))
+    _fill(layer.weight, torch.randn(layer.weight.shape) * math.sqrt(2 / layer.weight[0].numel()))
     if layer.bias is not None:
-        layer.bias.copy_(0.1 * torch.randn(layer.bias.shape))
+        _fill(layer.bias, 0.1 * torch.randn(layer.bias.shape))
 
 
 ARCHITECTURES: dict[str, tuple[Callable[[Shape, int], nn.Module], Callable[[nn.Conv2d | nn.Linear], None]]] = {
@@ -71,9 +79,11 @@ def build_network(
     rng: Generator,
     factories: Mapping[str, NetworkFactory] | None = None,
 ) -> Network:
-    """Build a freshly initialised network: one of `factories`, or a built-in one."""
+    """Build a freshly initialised network: one of `factories`, a built-in one, or the head for a backbone."""
     with as_global(Generator()):  # Constructors draw weights, which must not disturb the caller's stream.
-        if factories and name in factories:
+        if is_backbone(name):
+            network = Network(nn.Flatten(), partial(_each_layer, _zeros), shape, classes, shape[0])
+        elif factories and name in factories:
             network = _wrap(name, factories[name], shape, classes)
             network.foreign = True
         elif name.startswith("own:"):
@@ -86,7 +96,7 @@ def build_network(
 
 
 def resolve_network(network: str | NetworkFactory) -> tuple[str, dict[str, NetworkFactory]]:
-    """Turn what the user gave (a name, `module:factory` or a function) into a name and its factory, if any.
+    """Turn what the user gave (a name, `hf:model`, `module:factory` or a function) into a name and its factory, if any.
 
     Only the user's own arguments come through here. A name read from a file never imports anything.
     """
@@ -95,6 +105,8 @@ def resolve_network(network: str | NetworkFactory) -> tuple[str, dict[str, Netwo
     if not isinstance(network, str):
         name = f"own:{getattr(network, '__name__', 'network')}"
         return name, {name: network}
+    if is_backbone(network):
+        return resolve_backbone(network)
     if ":" not in network:
         for part in network.split(","):
             choose("network", part.strip(), ARCHITECTURES)

@@ -5,6 +5,7 @@ import math
 from torch import Tensor, nn
 
 from boildown.core.task import Shape
+from boildown.networks.batchnorm import BatchNorm
 
 
 def mlp(shape: Shape, width: int) -> nn.Module:
@@ -18,7 +19,7 @@ def _stack(channels: int, plan: list[tuple[int, int, bool]], normalised: bool) -
     layers: list[nn.Module] = []
     for width, kernel, pooled in plan:
         layers.append(nn.Conv2d(channels, width, kernel, padding=kernel // 2))
-        layers += [nn.BatchNorm2d(width)] if normalised else []
+        layers += [BatchNorm(width)] if normalised else []
         layers += [nn.ReLU(inplace=True)] + ([nn.MaxPool2d(2, ceil_mode=True)] if pooled else [])
         channels = width
     return nn.Sequential(*layers)
@@ -39,7 +40,7 @@ def vgg11(shape: Shape, width: int) -> nn.Module:
 
 def _normalised(inputs: int, outputs: int, kernel: int, stride: int) -> nn.Module:
     convolution = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
-    return nn.Sequential(convolution, nn.BatchNorm2d(outputs))
+    return nn.Sequential(convolution, BatchNorm(outputs))
 
 
 class _Residual(nn.Module):

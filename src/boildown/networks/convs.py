@@ -5,6 +5,7 @@ import math
 from torch import nn
 
 from boildown.core.task import Shape
+from boildown.networks.batchnorm import BatchNorm
 from boildown.networks.layers import InstanceNorm, Pool
 
 
@@ -28,7 +29,7 @@ def frepo_conv(shape: Shape, width: int, norm: str = "none") -> nn.Module:
     for block in range(depth_for(shape) - 1):
         channels = width << block
         if norm == "batch":
-            layers.append(nn.BatchNorm2d(channels, momentum=0.9))  # The authors' 0.1 is in Flax's convention.
+            layers.append(BatchNorm(channels, momentum=0.9))  # The authors' 0.1 is in Flax's convention.
         elif norm == "instance":
             layers.append(InstanceNorm(channels))
         layers += [nn.Conv2d(channels, 2 * channels, 3, padding=1), nn.ReLU(inplace=True), Pool()]

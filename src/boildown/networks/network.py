@@ -9,14 +9,16 @@ from torch import Generator, Tensor, nn
 from torch.func import functional_call
 from torch.utils.checkpoint import checkpoint
 
-from boildown.core.hardware import Hardware
+from boildown.core.hardware import Hardware, autocast
 from boildown.core.randomness import as_global
 from boildown.core.task import Shape
+from boildown.core.world import World
+from boildown.networks.batchnorm import BatchNorm
 
-# The first feature map of a chunk, in bytes. On a CPU it should stay in cache.
-_CHUNK_BYTES = {"cpu": 8 << 20, "cuda": 1 << 30}
+# The first feature map of a chunk, in bytes, on a GPU and on a CPU, where it should stay in cache.
+_CHUNK_BYTES = (1 << 30, 8 << 20)
 # Past this many bytes of first feature maps, gradients recompute each chunk instead of keeping it.
-_KEPT_BYTES = {"cpu": 256 << 20, "cuda": 4 << 30}
+_KEPT_BYTES = (4 << 30, 256 << 20)
 
 
 class Network(nn.Module):
@@ -44,7 +46,7 @@ class Network(nn.Module):
 
     def features(self, x: Tensor) -> Tensor:
         """Return [n, d] features from one pass over the whole batch."""
-        with torch.autocast(x.device.type, torch.bfloat16, enabled=self.bf16, cache_enabled=False):
+        with autocast(x.device, self.bf16):
             y = self.body(x.to(torch.bfloat16 if self.bf16 else x.dtype, memory_format=torch.channels_last))
         return (y.permute(0, 2, 3, 1) if y.ndim == 4 else y).flatten(1).to(x.dtype)
 
@@ -61,19 +63,30 @@ class Network(nn.Module):
     def embed(self, x: Tensor) -> Tensor:
         """Return `features` chunk by chunk. For inference mode, in which images do not affect each other."""
         chunks = x.split(self.chunk(x))
-        if x.requires_grad and len(x) * self._map_bytes() > _KEPT_BYTES[x.device.type]:
+        if x.requires_grad and len(x) * self._map_bytes() > _KEPT_BYTES[x.is_cpu]:
             return torch.cat([checkpoint(self.features, chunk, use_reentrant=False) for chunk in chunks])
         return torch.cat([self.features(chunk) for chunk in chunks])
 
     def chunk(self, x: Tensor) -> int:
         """How many images of `x` to pass at once, in pieces of even size."""
-        pieces = math.ceil(len(x) * self._map_bytes() / _CHUNK_BYTES[x.device.type])
+        pieces = math.ceil(len(x) * self._map_bytes() / _CHUNK_BYTES[x.is_cpu])
         return math.ceil(len(x) / pieces)
 
     @property
     def couples_examples(self) -> bool:
         """Whether, while training, one image's output depends on the rest of its batch."""
         return any(isinstance(module, nn.modules.batchnorm._BatchNorm) for module in self.modules())
+
+    def working_bytes(self, images: int, on_cpu: bool) -> int:
+        """Roughly the activations that a gradient through `images` images holds at once."""
+        maps = images * self._map_bytes()
+        return 3 * (maps if maps <= _KEPT_BYTES[on_cpu] else _CHUNK_BYTES[on_cpu])
+
+    def share_statistics(self, world: World) -> None:
+        """Make batch norm see the rows of all `world`'s ranks as one batch."""
+        for module in self.modules():
+            if isinstance(module, BatchNorm):
+                module.world = world
 
     def dropout_from(self, rng: Generator) -> AbstractContextManager[None]:
         """A user's network may draw from torch's global generator, which would make runs unrepeatable."""

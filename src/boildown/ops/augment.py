@@ -8,6 +8,7 @@ import torch
 from torch import Generator, Tensor
 from torch.nn import functional
 
+from boildown.core.hardware import like
 from boildown.core.randomness import below
 
 View = Callable[[Tensor], Tensor]
@@ -20,7 +21,8 @@ def draw_view(family: str, flip: bool, count: int, rng: Generator) -> View:
     operations = _FAMILIES[family] + ([_mirror] if flip else [])
     operation = operations[below(len(operations), rng)]
     noise = torch.rand(3, count, generator=rng) * 2 - 1
-    return lambda images: operation(images, noise.to(images))
+    # A frozen backbone's features come as images of one pixel. Its input is augmented instead.
+    return lambda images: images if images.shape[2:] == (1, 1) else operation(images, like(noise, images))
 
 
 def augment(images: Tensor, family: str, flip: bool, rng: Generator) -> Tensor:
@@ -30,7 +32,7 @@ def augment(images: Tensor, family: str, flip: bool, rng: Generator) -> Tensor:
 
 def mirror_some(images: Tensor, rng: Generator) -> Tensor:
     """Mirror each image with probability one half."""
-    return _mirror(images, torch.rand(1, len(images), generator=rng).to(images) - 0.5)
+    return _mirror(images, like(torch.rand(1, len(images), generator=rng), images) - 0.5)
 
 
 # Every operation takes [n, C, H, W] images and [3, n or 1] noise that is uniform on [-1, 1).
@@ -59,7 +61,9 @@ def _warp(images: Tensor, rows: list[Tensor], outside: str, mode: str = "bilinea
     """Sample through the 2 x 3 matrix `rows`, which acts on (x, y, 1) with the image spanning [-1, 1]."""
     count, _, height, width = images.shape
     matrix = torch.stack(rows, dim=1).view(-1, 2, 3)
-    x, y = ((2 * torch.arange(side).to(images) + 1) / side - 1 for side in (width, height))
+    x, y = (
+        (2 * torch.arange(side, dtype=images.dtype, device=images.device) + 1) / side - 1 for side in (width, height)
+    )
     points = torch.stack([x.expand(height, -1), y[:, None].expand(-1, width), x.new_ones(height, width)])
     grid = (matrix @ points.flatten(1)).view(-1, 2, height, width).permute(0, 2, 3, 1)
     return functional.grid_sample(images, grid.expand(count, -1, -1, -1), mode, outside, align_corners=False)
@@ -111,7 +115,7 @@ def _cutout(images: Tensor, noise: Tensor, inside: bool) -> Tensor:
         else:
             box = int(side / 2 + 0.5)
             first = _whole(noise[axis], side + 1 - box % 2) - box // 2
-        position = torch.arange(side).to(images) - first[:, None]
+        position = torch.arange(side, dtype=images.dtype, device=images.device) - first[:, None]
         covered.append((position >= 0) & (position < box))
     return images * ~(covered[0][:, None, :, None] & covered[1][:, None, None, :])
 

@@ -11,7 +11,8 @@ from torch import Tensor
 from torch.nn import functional
 
 CROWD = 8  # What this many different images share belongs to none of them.
-_DISTANCE_RATIO = 0.7
+DISTANCE_RATIO = 0.7
+_EXACT = 1e-5  # Rounding alone leaves a copy's correlation this far from 1.
 _SAME_PICTURE = 0.99
 
 
@@ -32,13 +33,25 @@ def closest(images: Tensor, real: Iterable[Tensor]) -> tuple[Tensor, Tensor]:
     return position // 2, position % 2 == 1
 
 
-def copy_excess(images: Tensor, neighbours: Tensor) -> Tensor:
-    """Return [n] values that are positive for near-copies, given [n, k, C, H, W] nearest real images."""
+def _gaps(images: Tensor, neighbours: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """One less the correlation with the nearest and the next different neighbour, and whether a crowd is as near.
+
+    For unit rows that is half the squared distance.
+    """
     near = unit_rows(neighbours.flatten(0, 1)).view(*neighbours.shape[:2], -1)
     likeness = (near @ unit_rows(images)[:, :, None]).squeeze(2)
     first, which = likeness.max(1)
     twins = (near @ near[torch.arange(len(near)), which][:, :, None]).squeeze(2) > _SAME_PICTURE
-    second = likeness.masked_fill(twins, 0).amax(1)
-    # For unit rows, squared distance is 2 (1 - correlation).
-    excess = _DISTANCE_RATIO**2 * (1 - second) - (1 - first)
-    return excess.masked_fill(twins.sum(1) >= CROWD, -1)
+    return 1 - first, 1 - likeness.masked_fill(twins, 0).amax(1), twins.sum(1) >= CROWD
+
+
+def copy_excess(images: Tensor, neighbours: Tensor) -> Tensor:
+    """Return [n] values that are positive for near-copies, given [n, k, C, H, W] nearest real images."""
+    first, second, crowded = _gaps(images, neighbours)
+    return (DISTANCE_RATIO**2 * second - first).masked_fill(crowded, -1)
+
+
+def distance_ratio(images: Tensor, neighbours: Tensor) -> Tensor:
+    """The distance to the nearest real image over that to the next different one. An exact copy gets 0."""
+    first, second, crowded = _gaps(images, neighbours)
+    return (first / second.clamp(min=_EXACT)).sqrt().masked_fill(crowded, 1).masked_fill(first < _EXACT, 0)

@@ -48,15 +48,19 @@ class Optimiser(nn.Module):
         return [parameter.grad for parameter in self.learned if parameter.grad is not None]
 
     @torch.no_grad()
-    def step(self, scale: float) -> None:
-        """Update at `scale` times each group's rate, and clear the gradients."""
+    def step(self, scale: float, usable: Tensor | None = None) -> None:
+        """Update at `scale` times each group's rate, and clear the gradients.
+
+        Where `usable` is false nothing moves. It is a tensor, so that the host need not wait to learn it.
+        """
         self.count += 1
         for i, (parameter, rate) in enumerate(zip(self.learned, self.rates, strict=True)):
             if parameter.grad is not None:
-                gradient = parameter.grad
+                gradient = parameter.grad if usable is None else parameter.grad.where(usable, 0)
                 if self.weight_decay:
                     gradient = gradient.add(parameter, alpha=self.weight_decay)
-                parameter.sub_(self._direction(i, parameter, gradient), alpha=rate * scale)
+                direction = self._direction(i, parameter, gradient)
+                parameter.sub_(direction if usable is None else direction * usable, alpha=rate * scale)
         self.clear()
 
     def _direction(self, i: int, parameter: Tensor, gradient: Tensor) -> Tensor:

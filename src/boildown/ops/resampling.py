@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from boildown.core.hardware import like
 from boildown.ops.whitening import dct, inverse_dct
 
 Size = tuple[int, ...]
@@ -19,7 +20,7 @@ def _linear(before: int, after: int) -> Tensor:
 
 
 def bilinear(images: Tensor, size: Size) -> Tensor:
-    rows, columns = (_linear(*sides).to(images) for sides in zip(images.shape[-2:], size, strict=True))
+    rows, columns = (like(_linear(*sides), images) for sides in zip(images.shape[-2:], size, strict=True))
     return rows.T @ (images @ columns)
 
 

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 import torch
 from torch import Tensor
 
+from boildown.core.world import ALONE, World
+
 StepLoss = Callable[[int, Tensor], Tensor]  # The training loss of step i at flat weights.
 _KEPT_BYTES = 64 << 20
 
@@ -18,17 +20,23 @@ def unrolled_gradient(
     final_loss: Callable[[Tensor], Tensor],
     inputs: Sequence[Tensor],
     marks: int | None = None,
+    world: World = ALONE,
 ) -> tuple[Tensor, list[Tensor], Tensor]:
     """Return `final_loss` after `steps` of SGD, and its gradients for `inputs` and for `rate`.
 
     The backward sweep rebuilds one step's graph at a time. It keeps at most `marks` weight vectors for each
     level of recursion, and recomputes those in between; so `step_loss` must be repeatable.
+
+    In a `world`, `step_loss` is this rank's term of a sum, and so are the gradients returned.
     """
     marks = marks or max(4, _KEPT_BYTES // start.nbytes)
     rate = rate.detach()
 
     def gradient(step: int, weights: Tensor, graph: bool) -> Tensor:
-        return torch.autograd.grad(step_loss(step, weights), weights, create_graph=graph)[0]
+        (own,) = torch.autograd.grad(step_loss(step, weights), weights, create_graph=graph)
+        if not graph:
+            world.add_up(own)
+        return own
 
     def backwards(first: int, last: int, weights: Tensor) -> Iterator[tuple[int, Tensor]]:
         """Yield the weights before each of the steps from `last` down to `first`."""
@@ -51,6 +59,7 @@ def unrolled_gradient(
         weights = weights.detach().requires_grad_()
         alignment = adjoint @ gradient(step, weights, True)
         to_weights, *to_inputs = torch.autograd.grad(alignment, [weights, *inputs], materialize_grads=True)
+        world.add_up(to_weights)
         adjoint = adjoint - rate * to_weights
         to_rate -= alignment.detach()
         for total, part in zip(totals, to_inputs, strict=True):

@@ -36,6 +36,10 @@ class Whitening(nn.Module):
         matrix = None if self.basis is None else (self.basis * tensors["scales"]) @ self.basis.T
         self.register_buffer("matrix", matrix, persistent=False)
 
+    @property
+    def device(self) -> torch.device:
+        return self.mean.device
+
     def forward(self, images: Tensor) -> Tensor:
         x = (images - self.mean) / self.std
         if self.colours is not None and self.gains is not None:
@@ -99,20 +103,26 @@ def _gains(power: Tensor, absolute: bool) -> Tensor:
 
 
 @cache
-def _cosines(side: int) -> Tensor:
+def _cosine_matrix(side: int, dtype: torch.dtype, device: torch.device) -> Tensor:
     index = torch.arange(side, dtype=torch.float64)
     basis = math.sqrt(2 / side) * torch.cos(math.pi * index[:, None] * (index + 0.5) / side)
     basis[0] /= math.sqrt(2)
-    return basis
+    return basis.to(device, dtype)
+
+
+def _cosines(images: Tensor) -> list[Tensor]:
+    return [_cosine_matrix(side, images.dtype, images.device) for side in images.shape[-2:]]
 
 
 def dct(images: Tensor) -> Tensor:
     """The orthonormal cosine transform of the last two axes."""
-    return _cosines(images.shape[-2]).to(images) @ (images @ _cosines(images.shape[-1]).to(images).T)
+    rows, columns = _cosines(images)
+    return rows @ (images @ columns.T)
 
 
 def inverse_dct(spectrum: Tensor) -> Tensor:
-    return _cosines(spectrum.shape[-2]).to(spectrum).T @ (spectrum @ _cosines(spectrum.shape[-1]).to(spectrum))
+    rows, columns = _cosines(spectrum)
+    return rows.T @ (spectrum @ columns)
 
 
 def _filter(images: Tensor, colours: Tensor, gains: Tensor) -> Tensor:

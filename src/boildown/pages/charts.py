@@ -1,7 +1,8 @@
 """Numbers for the page's charts. The page draws them with SVG and CSS, so every name stays text."""
 
 import base64
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -48,3 +49,16 @@ def label_map(targets: Tensor, labels: Tensor, classes: Sequence[str]) -> dict[s
         "picture": data_url(png_bytes(to_picture(colours.permute(2, 0, 1)))),
         "pairs": [(classes[row], classes[column]) for row, column in pairs],
     }
+
+
+def stage_lines(scores: Mapping[str, Sequence[Mapping[str, Any]]]) -> dict[str, Any]:
+    """Each memory's accuracy by stage as (x, y, spread) in a box 100 units square, which spans `low` to 100%."""
+    low = max(0, math.floor(10 * min(s["accuracy"] - s["std"] for stages in scores.values() for s in stages)) / 10)
+    scale = 100 / (1 - (low := min(low, 0.9)))
+    lines = {
+        name: [
+            (100 * (i + 0.5) / len(stages), scale * (1 - s["accuracy"]), scale * s["std"]) for i, s in enumerate(stages)
+        ]
+        for name, stages in scores.items()
+    }
+    return {"low": low, "lines": lines}

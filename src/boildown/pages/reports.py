@@ -8,6 +8,7 @@ from typing import Any
 import jinja2
 from torch import Tensor
 
+from boildown.core.findings import attack_tables
 from boildown.core.verdict import verdict
 from boildown.pages import charts
 from boildown.sets.distilled import DistilledSet
@@ -20,6 +21,7 @@ def _templates() -> jinja2.Environment:
     loader = jinja2.PackageLoader("boildown.pages", ".")
     environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     environment.filters |= {"percent": "{:.1%}".format, "number": "{:,}".format}
+    environment.globals["attack_tables"] = attack_tables
     return environment
 
 
@@ -57,6 +59,7 @@ def set_page(
     evaluation: Mapping[str, Any] | None,
     starts: Sequence[Tensor] | None,
     seconds_per_step: float | None,
+    audit: Mapping[str, Any] | None,
 ) -> tuple[str, str]:
     """Return the page and its verdict. `starts` holds each class's starting images."""
     results = evaluation["results"] if evaluation else []
@@ -75,6 +78,7 @@ def set_page(
             labels=None if small.learned is None else charts.label_map(small.targets, small.labels, small.classes),
             curve=charts.curve(small.history, seconds_per_step),
             evaluation=evaluation,
+            audit=audit,
             per_class=sorted(results[0]["per_class"].items(), key=lambda item: item[1]) if results else [],
             file_bytes=file_bytes,
             command=reproducing_command(small.made_with, small.shape),
@@ -85,3 +89,20 @@ def set_page(
 
 def comparison_page(comparison: Mapping[str, Any], grids: Mapping[str, str]) -> str:
     return _templates().get_template("comparison.html.jinja").render(title="Comparison", grids=grids, **comparison)
+
+
+def audit_page(
+    title: str, audit: Mapping[str, Any], pairs: Sequence[Mapping[str, Any]], pixel_range: tuple[float, float]
+) -> str:
+    low, high = pixel_range
+    shown = [
+        {**pair, **{side: charts.thumbnail((pair[side] - low) / (high - low)) for side in ("image", "nearest")}}
+        for pair in pairs
+    ]
+    page = _templates().get_template("audit.html.jinja")
+    return page.render(title=title, verdict=audit["verdict"], audit=audit, pairs=shown)
+
+
+def continual_page(result: Mapping[str, Any], scores: Mapping[str, Sequence[Mapping[str, Any]]]) -> str:
+    page = _templates().get_template("continual.html.jinja")
+    return page.render(title="Continual learning", scores=scores, plot=charts.stage_lines(scores), **result)

@@ -17,6 +17,7 @@ class ByLoss(Sampler):
     variance but never bias. An example not yet seen counts as average.
     """
 
+    listens = True
     scores: Tensor
 
     def __init__(self, examples: int) -> None:

@@ -1,5 +1,6 @@
 """A distilled set, and its file."""
 
+import hashlib
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
@@ -12,15 +13,18 @@ from torch.utils.data import Dataset
 
 from boildown.core import tensorfile
 from boildown.core.errors import InputError, choose
-from boildown.core.files import PathLike, claim_output
+from boildown.core.files import PathLike, claim_output, digest
 from boildown.core.hardware import Hardware
 from boildown.core.randomness import stream
-from boildown.core.recipe import Recipe
+from boildown.core.recipe import Recipe, probe_recipe, quick_recipe
 from boildown.core.task import Batch, NetworkFactory, Shape, centred_targets
 from boildown.forms import FORMS
 from boildown.networks.catalogue import resolve_network
+from boildown.networks.pretrained import is_backbone
 from boildown.ops.whitening import Whitening
 from boildown.sets.grid import grid_png
+from boildown.training.backbone import Backbone
+from boildown.training.stream import Front
 from boildown.training.trainer import Classifier, Trainer
 
 FORMAT_VERSION = 1
@@ -96,20 +100,30 @@ class DistilledSet(Dataset[tuple[Tensor, int]]):
         low, high = self.pixel_range
         return (self.images - low) / (high - low)
 
-    def batch(self, whitening: Whitening) -> Batch:
-        device = whitening.mean.device
-        return Batch.of(whitening(self.images.to(device)), self.labels.to(device), self.targets.to(device))
+    def digest(self) -> str:
+        """A hash of what the set would teach."""
+        arrays = (tensor.contiguous().numpy() for tensor in (self.images, self.targets))
+        return digest(self.classes, [hashlib.sha256(array.data).hexdigest() for array in arrays])
+
+    def batch(self, front: Front) -> Batch:
+        device = front.device
+        return Batch.of(front(self.images.to(device)), self.labels.to(device), self.targets.to(device))
 
     def fit(self, network: str | NetworkFactory | None = None, *, seed: int = 0, device: str = "auto") -> nn.Module:
         """Train a network by the stored recipe. The result takes plain [n, C, H, W] images and gives scores."""
         name, factories = (self.recipe.network, {}) if network is None else resolve_network(network)
         hardware, rng = Hardware.detect(device), stream(seed, "fit")
-        whitening = Whitening(self.whitening).to(hardware.device)
+        if is_backbone(name):
+            front: Front = Backbone(name, factories, self.pixel_range, hardware)
+            recipe = probe_recipe(name)
+        else:
+            front = Whitening(self.whitening).to(hardware.device)
+            recipe = quick_recipe(self.shape[0]) if is_backbone(self.recipe.network) else self.recipe
+        examples = self.batch(front)
         trainer = Trainer.fresh(
-            replace(self.recipe, network=name), self.shape, len(self.classes), hardware, rng, factories
+            replace(recipe, network=name), examples.shape, len(self.classes), hardware, rng, factories
         )
-        trainer.fit(self.batch(whitening).__getitem__, len(self), rng)
-        return Classifier(whitening, trainer).requires_grad_(True)
+        return Classifier(front, trainer.fit(examples.__getitem__, len(self), rng))
 
     def save(self, path: PathLike, *, overwrite: bool = True) -> None:
         """Write one safetensors file, atomically."""

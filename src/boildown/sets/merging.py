@@ -3,9 +3,18 @@
 from collections.abc import Sequence
 
 import torch
+from torch import Tensor
 
 from boildown.core.errors import InputError
 from boildown.sets.distilled import DistilledSet, Origin
+
+
+def widened(small: DistilledSet, classes: list[str]) -> tuple[Tensor, Tensor]:
+    """A set's labels and targets among more classes. Its own centring is undone, and classes it never saw get zero."""
+    position = {name: i for i, name in enumerate(classes)}
+    columns = torch.tensor([position[name] for name in small.classes])
+    rows = torch.zeros(len(small), len(classes)).index_copy_(1, columns, small.targets + 1 / len(columns))
+    return columns[small.labels], rows - 1 / len(classes)
 
 
 def merge_sets(sets: Sequence[DistilledSet]) -> DistilledSet:
@@ -18,18 +27,10 @@ def merge_sets(sets: Sequence[DistilledSet]) -> DistilledSet:
                 "Distil both at the same --size, from data with the same channels."
             )
     classes = list(dict.fromkeys(name for small in sets for name in small.classes))
-    position = {name: i for i, name in enumerate(classes)}
-    columns = [torch.tensor([position[name] for name in small.classes]) for small in sets]
-    labels = torch.cat([own[small.labels] for own, small in zip(columns, sets, strict=True)])
+    labels, targets = (torch.cat(parts) for parts in zip(*(widened(small, classes) for small in sets), strict=True))
     order = labels.argsort(stable=True)
-    learned = None
-    if any(small.learned is not None for small in sets):
-        # Undo each set's own centring, give classes that it never saw a zero, and centre again.
-        rows = [
-            torch.zeros(len(small), len(classes)).index_copy_(1, own, small.targets + 1 / len(own))
-            for own, small in zip(columns, sets, strict=True)
-        ]
-        learned = torch.cat(rows)[order] - 1 / len(classes)
+    learned = targets[order] if any(small.learned is not None for small in sets) else None
+    parts = [part for small in sets for part in small.made_with.get("parts", [small.made_with])]
     return DistilledSet(
         classes=classes,
         shape=first.shape,
@@ -41,7 +42,7 @@ def merge_sets(sets: Sequence[DistilledSet]) -> DistilledSet:
         pixel_range=(min(small.pixel_range[0] for small in sets), max(small.pixel_range[1] for small in sets)),
         recipe=first.recipe,
         origin=_origin(sets, classes),
-        made_with={"method": "merge", "ipc": int(labels.bincount().max()), "parts": [s.made_with for s in sets]},
+        made_with={"method": "merge", "ipc": int(labels.bincount().max()), "parts": parts},
     )
 
 
@@ -52,6 +53,7 @@ def _origin(sets: Sequence[DistilledSet], classes: list[str]) -> Origin:
         return Origin(fingerprints, None)
     lowest: dict[str, int] = {}
     for small in sets:
-        for name, threshold in zip(small.classes, small.origin.holdout or [0] * len(small.classes), strict=True):
+        for c in small.labels.unique().tolist():
+            name, threshold = small.classes[c], small.origin.holdout[c] if small.origin.holdout else 0
             lowest[name] = min(threshold, lowest.get(name, threshold))
-    return Origin(fingerprints, [lowest[name] for name in classes])
+    return Origin(fingerprints, [lowest.get(name, 0) for name in classes])

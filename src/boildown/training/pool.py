@@ -33,7 +33,7 @@ class ModelPool(nn.Module):
         ]
         self.members, self.lifetime = nn.ModuleList(self.trainers), lifetime
         self.ages = [i * lifetime // size for i in range(size)]  # Staggered, so that they retire in turn.
-        self.chosen = 0
+        self.chosen, self.world = 0, task.hardware.world
 
     def get_extra_state(self) -> dict[str, Any]:
         return {"ages": list(self.ages), "chosen": self.chosen}
@@ -63,7 +63,7 @@ class ModelPool(nn.Module):
         recipe = trainer.recipe
         batches = shuffled_batches(len(synthetic), recipe.batch, not recipe.epochs, rng)
         for index in islice(batches, recipe.updates(len(synthetic))):
-            trainer.update(synthetic[index], recipe.lr, rng)
+            trainer.update(synthetic[index], recipe.lr, rng, self.world)
         self.ages[self.chosen] += 1
 
     def redraw(self, rng: Generator) -> None:

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 
 import torch
 from torch import Generator, Tensor, nn
@@ -11,11 +12,13 @@ from boildown.core.hardware import Hardware
 from boildown.core.progress import announce
 from boildown.core.recipe import Recipe
 from boildown.core.task import Batch, NetworkFactory, Shape, Task
+from boildown.core.world import ALONE, World
 from boildown.networks.catalogue import build_network
 from boildown.networks.network import Network
 from boildown.ops.augment import augment
 from boildown.ops.optimiser import Optimiser
 from boildown.ops.ridge import half_squared_errors
+from boildown.training.backbone import Backbone
 
 
 class Trainer(nn.Module):
@@ -44,7 +47,7 @@ class Trainer(nn.Module):
 
     @staticmethod
     def for_task(recipe: Recipe, task: Task, rng: Generator) -> "Trainer":
-        return Trainer.fresh(recipe, task.shape, task.classes, task.hardware, rng, task.factories)
+        return Trainer.fresh(recipe, task.shape, task.outputs, task.hardware, rng, task.factories)
 
     def reset(self, rng: Generator) -> None:
         self.network.reset(rng)
@@ -55,20 +58,24 @@ class Trainer(nn.Module):
         output = self.network(x) if self.untrained is None else self.network(x) - self.untrained(x)
         return output if self.recipe.label_scale == 1 else output / self.recipe.label_scale
 
-    def update(self, batch: Batch, rate: float, rng: Generator) -> None:
-        x = augment(batch.x, self.recipe.augment, self.recipe.flip, rng)
-        self.network.train()
+    def update(self, batch: Batch, rate: float, rng: Generator, world: World = ALONE) -> None:
+        """Take one step. The ranks of a `world` divide the batch, so all must call this with the same one."""
+        # A user's network may hold layers that would behave differently on part of a batch.
+        world = ALONE if self.network.foreign else world.for_rows(len(batch) // 2)
+        own = replace(batch, x=augment(batch.x, self.recipe.augment, self.recipe.flip, rng))[world.rows(len(batch))]
+        self.network.train().share_statistics(world)
         for parameter in self.optimiser.learned:
             parameter.requires_grad_(True)
-        size = len(x) if self.whole_batches else self.network.chunk(x)
+        size = len(own) if self.whole_batches else self.network.chunk(own.x)
         with torch.enable_grad(), self.network.dropout_from(rng):
-            for start in range(0, len(x), size):
-                part, output = batch[start : start + size], self(x[start : start + size])
+            for start in range(0, len(own), size):
+                part = own[start : start + size]
                 if self.recipe.loss == "mse":
-                    errors = half_squared_errors(output, part.target)
+                    errors = half_squared_errors(self(part.x), part.target)
                 else:
-                    errors = functional.cross_entropy(output, part.label, reduction="none")
-                (errors @ part.weight / len(x)).backward()
+                    errors = functional.cross_entropy(self(part.x), part.label, reduction="none")
+                (errors @ part.weight / len(batch)).backward()
+        world.add_up(*self.optimiser.gradients())
         self.optimiser.step(rate)
         self.network.frozen()
 
@@ -101,16 +108,17 @@ def shuffled_batches(examples: int, batch: int, always_full: bool, rng: Generato
 
 
 class Classifier(nn.Module):
-    """A trained network behind its whitening: [n, C, H, W] images in [0, 1] to [n, classes] scores."""
+    """A trained network behind its whitening or backbone: [n, C, H, W] images in [0, 1] to [n, classes] scores."""
 
-    def __init__(self, whitening: nn.Module, trainer: Trainer) -> None:
+    def __init__(self, front: nn.Module, trainer: Trainer) -> None:
         super().__init__()
-        self.whitening, self.network, self.untrained = whitening, trainer.network, trainer.untrained
-        for network in filter(None, (self.network, self.untrained)):
-            network.bf16 = False  # The model may move to a machine without it.
+        self.front, self.network, self.untrained = front, trainer.network.requires_grad_(True), trainer.untrained
+        for module in self.modules():
+            if isinstance(module, Network | Backbone):
+                module.bf16 = False  # The model may move to a machine without it.
         self.eval()
 
     def forward(self, images: Tensor) -> Tensor:
-        x = self.whitening(images.to(self.network.head.weight))
+        x = self.front(images.to(self.network.head.weight))
         scores = self.network(x) if self.untrained is None else self.network(x) - self.untrained(x)
         return scores.to(images.device)

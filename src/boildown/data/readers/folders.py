@@ -79,7 +79,7 @@ def read_class_folders(listing: Listing) -> Layout | None:
 
 
 def read_one_class(listing: Listing) -> Layout | None:
-    """A lone class folder. It cannot be trained on, but it can be test data."""
+    """A lone class folder. It can be test data, or be added to a memory."""
     pairs = [(Encoded(f"{listing.root}/{file}", file), folders[0]) for folders, file in _images(listing) if folders]
     if len({label for _, label in pairs}) != 1 or split_named(pairs[0][1]):
         return None

@@ -1,0 +1,102 @@
+"""`continual`."""
+
+from __future__ import annotations
+
+import logging
+from functools import partial
+from itertools import accumulate
+from typing import TYPE_CHECKING, Any
+
+from boildown.api.distilling import distill
+from boildown.api.options import Overrides, gather_overrides, parse_time
+from boildown.api.reading import read
+from boildown.core.errors import InputError, choose, require_whole
+from boildown.core.files import PathLike, claim_output, write_text
+from boildown.core.verdict import verdict
+
+if TYPE_CHECKING:
+    from boildown.core.contracts import Method
+    from boildown.data.dataset import Data
+    from boildown.data.sizes import SizeOption
+    from boildown.sets.distilled import DistilledSet
+
+log = logging.getLogger(__name__)
+_BASELINES = ("random", "herding")
+
+
+def continual(
+    data: Any,
+    output: PathLike | None = None,
+    *,
+    stages: int = 5,
+    ipc: int = 20,
+    method: str | type[Method] = "frepo",
+    time: float | str | None = None,
+    steps: int | None = None,
+    orders: int = 3,
+    preset: str = "fast",
+    set: Overrides = None,
+    protocol: str = "quick",
+    runs: int = 1,
+    size: SizeOption = None,
+    test: Any = None,
+    seed: int = 0,
+    device: str = "auto",
+    overwrite: bool = False,
+) -> dict[str, Any]:
+    """Learn classes in stages, keeping only a memory of `ipc` images for each, beside random and herding memories.
+
+    Args:
+        output: An HTML page for the plot.
+        time: For each stage's distillation, as is `steps`.
+        orders: How many class orders to average over.
+    """
+    stages, orders = require_whole("stages", stages, 1), require_whole("orders", orders, 1)
+    runs, seed, ipc = require_whole("runs", runs, 1), require_whole("seed", seed, 0), require_whole("ipc", ipc, 1)
+    path = None if output is None else claim_output(output, overwrite, ".html")
+
+    from boildown.api.planning import Request
+    from boildown.apps.continual import class_stages, follow_order, over_orders
+    from boildown.evaluation.protocols import NAMES
+    from boildown.pages.reports import continual_page
+
+    choose("protocol", protocol, dict.fromkeys(NAMES))
+    overrides = gather_overrides(None, set, steps=steps)
+    request = Request.of(ipc, parse_time(time), method, "pixels", preset, False, dict(overrides), seed, device)
+    source = read(data, size=size, test=test)
+    if stages >= (classes := len(source.classes)):
+        raise InputError(
+            f"{classes} classes allow at most {classes - 1} stages, as the first needs two. Lower --stages."
+        )
+    plans = [class_stages(len(source.classes), stages, (seed + order) % 2**32) for order in range(orders)]
+    if any(frozenset(plan[0]).isdisjoint(source.test.labels.tolist()) for plan in plans):
+        raise InputError("The first stage's classes have no test images. Pass --test DATA with every class in it.")
+
+    def remember(options: dict[str, Any], new: Data, memory: DistilledSet | None, number: int) -> DistilledSet:
+        return distill(new, ipc=ipc, memory=memory, seed=number, device=device, check=False, **options)
+
+    chosen = {"method": method, "time": time, "preset": preset, "set": overrides}
+    memories = {request.method_name: partial(remember, chosen)}
+    memories |= {name: partial(remember, {"method": name}) for name in _BASELINES if name not in memories}
+    curves = []
+    for order, plan in enumerate(plans):
+        log.info("Class order %d of %d.", order + 1, orders)
+        curves.append(follow_order(source, plan, memories, protocol, runs, request.hardware, seed + order))
+    scores = {name: over_orders([curve[name] for curve in curves]) for name in memories}
+    rows = [
+        {"classes": count, **scores[request.method_name][i], **{name: scores[name][i] for name in _BASELINES}}
+        for i, count in enumerate(accumulate(map(len, plans[0])))
+    ]
+    ours, random = ({"mean": s["accuracy"], "std": s["std"], "runs": orders} for s in (rows[-1], rows[-1]["random"]))
+    result = {
+        "path": path and str(path),
+        "verdict": verdict(ours, random, len(source.test), f"At the end, the {request.method_name} memory"),
+        "method": request.method_name,
+        "ipc": ipc,
+        "protocol": protocol,
+        "stages": rows,
+        "orders": [[[source.classes[c] for c in stage] for stage in plan] for plan in plans],
+    }
+    if path:
+        write_text(path, continual_page(result, scores))
+    return result

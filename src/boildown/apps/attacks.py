@@ -1,0 +1,57 @@
+"""The five membership attacks of FRePo's paper, which see a trained network's outputs."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV, StratifiedKFold
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.neural_network import MLPClassifier
+from sklearn.preprocessing import StandardScaler
+from torch import get_num_threads
+
+from boildown.core.progress import announce
+from boildown.ops.roc import roc_summary
+
+LEAST_EXAMPLES = 12  # Of each kind, so that every fold of the search holds some.
+_MOST_OUTPUTS = 100
+_SEARCH_EXAMPLES = 1500
+
+
+def _attackers(seed: int, examples: int) -> dict[str, tuple[Any, dict[str, list[Any]]]]:
+    forest = RandomForestClassifier(100, random_state=seed, n_jobs=get_num_threads())
+    return {
+        "logistic": (LogisticRegression(), {"C": np.logspace(-4, 2, 10).tolist()}),
+        "mlp": (
+            MLPClassifier(max_iter=60, learning_rate_init=3e-3, random_state=seed),
+            {"hidden_layer_sizes": [(64,), (32, 32)], "alpha": [1e-4, 1e-2]},
+        ),
+        "forest": (forest, {"max_depth": [5, 10, 20]}),
+        "neighbours": (
+            KNeighborsClassifier(algorithm="brute"),
+            {"n_neighbors": [k for k in (3, 5, 7) if k < examples // 2]},
+        ),
+    }
+
+
+def attack_outputs(outputs: np.ndarray, losses: np.ndarray, member: np.ndarray, seed: int) -> dict[str, dict[str, Any]]:
+    """Each attacker is tuned and fitted on one half of the examples and scores the other, then the reverse."""
+    if outputs.shape[1] > _MOST_OUTPUTS:
+        outputs = np.sort(outputs)[:, -_MOST_OUTPUTS:]
+    rows, seed = np.column_stack([outputs, losses]), seed % 2**32
+    scores = {"threshold": -losses}
+    halves = StratifiedKFold(2, shuffle=True, random_state=seed).split(rows, member)
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        for half, (known, unknown) in enumerate(halves):
+            scaled = StandardScaler().fit(rows[known]).transform(rows)
+            some = np.random.default_rng(seed).permutation(known)[:_SEARCH_EXAMPLES]
+            for i, (name, (model, grid)) in enumerate(_attackers(seed, len(some)).items()):
+                announce("Attacking", (4 * half + i) / 8, name)
+                search = GridSearchCV(model, grid, scoring="roc_auc", cv=3, refit=False).fit(scaled[some], member[some])
+                fitted = clone(model).set_params(**search.best_params_).fit(scaled[known], member[known])
+                scores.setdefault(name, np.zeros(len(rows)))[unknown] = fitted.predict_proba(scaled[unknown])[:, 1]
+    return {name: roc_summary(score[member], score[~member]) for name, score in scores.items()}

@@ -1,0 +1,129 @@
+"""The processes that share a run. Alone, which is the default, every operation here does nothing."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from boildown.core.errors import InputError
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+T = TypeVar("T")
+_PATIENCE = timedelta(days=1)  # One rank may read data or train a network for hours while the others wait.
+
+
+@dataclass(frozen=True)
+class World:
+    rank: int = 0
+    size: int = 1
+
+    @staticmethod
+    def current() -> World:
+        return _current.get()
+
+    @property
+    def leads(self) -> bool:
+        return self.rank == 0
+
+    def rows(self, count: int) -> slice:
+        """This rank's part of `count` rows."""
+        return slice(count * self.rank // self.size, count * (self.rank + 1) // self.size)
+
+    def for_rows(self, count: int) -> World:
+        """The world that should divide `count` rows: with too few for all, each rank takes every row."""
+        return self if count >= self.size else ALONE
+
+    def add_up(self, *tensors: Tensor) -> None:
+        """Replace each tensor by its sum over the ranks, in one exchange."""
+        if self.size > 1:
+            import torch
+
+            joined = torch.cat([tensor.flatten() for tensor in tensors])
+            torch.distributed.all_reduce(joined)
+            for tensor, total in zip(tensors, joined.split([tensor.numel() for tensor in tensors]), strict=True):
+                tensor.copy_(total.view(tensor.shape))
+
+    def gather(self, value: T) -> list[T]:
+        """Every rank's value, in rank order. Tensors in it must be on the CPU."""
+        values = [value] * self.size
+        if self.size > 1:
+            from torch import distributed
+
+            distributed.all_gather_object(values, value)
+        return values
+
+    def lead(self, work: Callable[[], T], rank: int = 0) -> T:
+        """Let one rank do `work`. All get its result, or its error if that is one that users can act on."""
+        if self.size == 1:
+            return work()
+        from torch import distributed
+
+        box: list[Any] = [_attempt(work) if self.rank == rank else None]
+        distributed.broadcast_object_list(box, rank)
+        return _unwrap(box[0])
+
+    def each(self, work: Callable[[], T]) -> list[T]:
+        """Let every rank do `work`. All get all the results, or the first error."""
+        return [work()] if self.size == 1 else [_unwrap(outcome) for outcome in self.gather(_attempt(work))]
+
+    def share(self, jobs: Sequence[Callable[[], T]]) -> list[T]:
+        """Deal out independent jobs, and return all their results in order."""
+        done = self.each(lambda: [job() for job in jobs[self.rank :: self.size]])
+        return [done[i % self.size][i // self.size] for i in range(len(jobs))]
+
+
+ALONE = World()
+_current: ContextVar[World] = ContextVar("world", default=ALONE)
+
+
+def _attempt(work: Callable[[], T]) -> tuple[T | None, Exception | None]:
+    try:
+        return work(), None
+    except (InputError, OSError) as error:
+        return None, error
+
+
+def _unwrap(outcome: tuple[Any, Exception | None]) -> Any:
+    result, error = outcome
+    if error:
+        raise error
+    return result
+
+
+def launched() -> World:
+    """This process's place among those that torchrun started."""
+    if "MASTER_ADDR" not in os.environ or "RANK" not in os.environ:
+        return ALONE
+    return World(int(os.environ["RANK"]), int(os.environ.get("WORLD_SIZE", 1)))
+
+
+@contextmanager
+def together() -> Iterator[None]:
+    """Share `distill`, `evaluate` and `compare` among torchrun's processes. Each must make the same calls.
+
+    It joins the default process group, and starts that if need be. Outside torchrun it does nothing.
+    """
+    if (world := launched()).size == 1:
+        yield
+        return
+    import torch
+
+    starting = not torch.distributed.is_initialized()
+    if starting:
+        if gpus := torch.cuda.device_count():
+            torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)) % gpus)
+        torch.distributed.init_process_group("cpu:gloo,cuda:nccl" if gpus else "gloo", timeout=_PATIENCE)
+    token = _current.set(world)
+    try:
+        yield
+    finally:
+        _current.reset(token)
+        if starting:
+            torch.distributed.destroy_process_group()

@@ -1,0 +1,63 @@
+"""The memory and disk that a run will need, worked out before it takes them."""
+
+import shutil
+from pathlib import Path
+from typing import NamedTuple
+
+from boildown.core.contracts import Method
+from boildown.core.errors import InputError
+from boildown.engine.checkpoint import path_for
+from boildown.engine.plan import Plan
+from boildown.networks.network import Network
+
+_RUNTIME_BYTES = 450 << 20  # Python, torch and what the allocator keeps.
+
+
+class Needs(NamedTuple):
+    memory: int
+    file: int
+    checkpoint: int
+
+    @property
+    def disk(self) -> int:
+        """At its fullest. A checkpoint is written before the last one goes."""
+        return self.checkpoint + max(self.file, self.checkpoint)
+
+
+def estimate(plan: Plan, method: Method | None) -> Needs:
+    """Count the large arrays. The small factors are the copies of each that a step holds at once."""
+    task, settings = plan.task, plan.settings
+    stored = 4 * task.examples * (task.values + (task.outputs if settings.label_lr else 0))
+    if method is None:
+        return Needs(_RUNTIME_BYTES + 3 * stored + 12 * max(task.counts) * min(task.values, 2048), stored, 0)
+    seen = method.task
+    networks = [module for module in method.modules() if isinstance(module, Network)]
+    features = sum(n.head.in_features for n in networks[: getattr(settings, "networks", 1)]) or seen.values
+    decoded = task.classes * plan.form.starts(plan.form_settings, task)
+    used = min(decoded, max(settings.max_examples, task.classes) if settings.max_examples else decoded)
+    used += len(plan.memory or ())
+    real = max(min(g.real * (len(g.classes) if g.draw == "per-class" else 1), sum(task.counts)) for g in method.groups)
+    state = sum(tensor.nbytes for tensor in (*method.parameters(), *method.buffers()))
+    memory = _RUNTIME_BYTES + state + 4 * stored + 4 * decoded * (6 * task.values + 3 * task.outputs)
+    memory += 4 * (real + used) * (3 * seen.values + 2 * features)
+    memory += max((network.working_bytes(used, task.hardware.device.type == "cpu") for network in networks), default=0)
+    if method.fits_kernel:
+        side = used if getattr(settings, "kernel", None) else min(used, features)  # KIP has no smaller system.
+        memory += 8 * (4 * side**2 + 3 * used * features + 3 * (used + features) * task.outputs)
+    return Needs(memory, stored, state + 3 * stored)
+
+
+def refuse_if_too_large(needs: Needs, plan: Plan, output: Path | None) -> None:
+    if needs.memory > (memory := plan.task.hardware.memory()):
+        raise InputError(
+            f"This run needs about {needs.memory / 1e9:.1f} GB of memory, and {plan.task.hardware.device} has "
+            f"{memory / 1e9:.1f}. Lower --ipc or --size, or the settings max_examples, real_batch or width."
+        )
+    if output is None:
+        return
+    free = shutil.disk_usage(output.parent).free
+    if needs.disk > free + needs.checkpoint * path_for(output).exists():
+        raise InputError(
+            f"The set and its checkpoints need about {needs.disk / 1e6:,.1f} MB, and {output.parent} has "
+            f"{free / 1e6:,.1f} free. Free some space, or choose another output."
+        )

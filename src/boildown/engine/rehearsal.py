@@ -1,0 +1,47 @@
+"""A dry run: set up, time a few steps, and predict the rest."""
+
+import statistics
+import time
+from pathlib import Path
+from typing import Any
+
+from boildown.data.dataset import Data
+from boildown.engine.needs import estimate
+from boildown.engine.plan import Plan
+from boildown.engine.run import build, closing_seconds, select
+
+_STEPS, _ENOUGH_SECONDS = 24, 3.0
+
+
+def rehearse(plan: Plan, data: Data, output: Path | None, reading_seconds: float) -> dict[str, Any]:
+    """Predict the time up to the saved file, the peak memory and the disk."""
+    started, world = time.monotonic(), plan.task.hardware.world
+    if plan.method is None:
+        small = select(plan, data)
+        seconds, steps, pace, cache = time.monotonic() - started + reading_seconds, 0, 0.0, 0
+        needs, examples = estimate(plan, None), len(small)
+    else:
+        distiller = build(plan, plan.method, data, output)
+        seconds = time.monotonic() - started + reading_seconds + closing_seconds(plan, data)
+        preparation, cache = distiller.method.rehearse(distiller.real, plan.seconds)
+        durations: list[float] = []
+        while world.lead(lambda: len(durations) < 3 or (len(durations) < _STEPS and sum(durations) < _ENOUGH_SECONDS)):
+            before = time.monotonic()
+            distiller.step(0.5)
+            distiller.read_losses()
+            durations.append(time.monotonic() - before)
+        pace, seconds = statistics.fmean(durations[max(1, len(durations) // 4) :]), seconds + preparation
+        steps = plan.settings.steps if plan.seconds is None else max(1, round((plan.seconds - seconds) / pace))
+        needs, examples, seconds = estimate(plan, distiller.method), len(distiller.labels), seconds + steps * pace
+    return {
+        "dry_run": True,
+        "path": output and str(output),
+        "steps": steps,
+        "seconds": seconds,
+        "seconds_per_step": pace,
+        "examples": examples,
+        "stored_values": plan.task.examples * plan.task.values,
+        "memory_bytes": needs.memory,
+        "disk_bytes": needs.disk + cache,
+        "file_bytes": needs.file,
+    }
