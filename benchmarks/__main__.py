@@ -2,10 +2,10 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import evaluation, forms, frepo, methods, reading, selection
+from benchmarks import applications, evaluation, forms, frepo, methods, reading, scale, selection
 
 BENCHMARKS = frepo.BENCHMARKS | reading.BENCHMARKS | methods.BENCHMARKS | selection.BENCHMARKS
-BENCHMARKS |= forms.BENCHMARKS | evaluation.BENCHMARKS
+BENCHMARKS |= forms.BENCHMARKS | evaluation.BENCHMARKS | applications.BENCHMARKS | scale.BENCHMARKS
 
 parser = argparse.ArgumentParser(
     prog="python -m benchmarks",
@@ -16,6 +16,8 @@ parser = argparse.ArgumentParser(
 parser.add_argument("names", nargs="+", choices=BENCHMARKS, metavar="NAME")
 parser.add_argument("--fashion", default="fashion-mnist", help="Fashion-MNIST, as a name or a path.")
 parser.add_argument("--cifar", default="cifar10", help="CIFAR-10, as a name or a path.")
+parser.add_argument("--mnist", default="mnist", help="MNIST, as a name or a path.")
+parser.add_argument("--cifar100", default="cifar100", help="CIFAR-100, as a name or a path.")
 parser.add_argument("--photos", default="imagenette", help="Class folders of JPEG photos.")
 options = parser.parse_args()
 for name in options.names:

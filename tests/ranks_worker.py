@@ -14,12 +14,16 @@ import boildown
 
 def made(output, counts=(30, 20, 25), steps=4, **options):
     settings = {"width": 4, "precision": "float32", **options.pop("set", {})}
-    return boildown.distill(patterns(counts), output, ipc=3, steps=steps, check=False, set=settings, device="cpu", **options)
+    return boildown.distill(
+        patterns(counts), output, ipc=3, steps=steps, check=False, set=settings, device="cpu", **options
+    )
 
 
 def with_memory(output, steps=4):
     images, labels = patterns([20, 20], seed=1)
-    return made(output, steps=steps, memory=boildown.distill((images, labels + 7), ipc=2, method="herding", check=False))
+    return made(
+        output, steps=steps, memory=boildown.distill((images, labels + 7), ipc=2, method="herding", check=False)
+    )
 
 
 CASES = {

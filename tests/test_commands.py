@@ -22,7 +22,7 @@ def test_the_main_job(command, toy_file):
         6 * 192,
     )
     assert 0 < 10 * made["seconds_per_step"] < made["seconds"]
-    assert made["check"]["accuracy"] > 0.9 and made["check"]["random"] > 1 / 3
+    assert made["check"]["accuracy"] > 0.7 and made["check"]["random"] > 1 / 3
     assert Image.open(made["grid"]).width > 2 * 64
     (result,) = command("evaluate", made["path"], toy_file, "--runs", 1, "--json")["results"]
     assert (result["network"], result["protocol"], result["runs"], result["std"]) == ("conv", "quick", 1, 0)

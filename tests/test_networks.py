@@ -39,7 +39,7 @@ def test_lecun_weights_have_variance_one_over_fan_in():
 def test_every_architecture_learns(name, shape):
     labels = torch.arange(4)
     batch = Batch.of(torch.randn(4, *shape, generator=rng()), labels, centred_targets(labels, 4))
-    trainer = Trainer.fresh(Recipe(network=name, width=16, steps=60, lr=3e-3), shape, 4, CPU, rng())
+    trainer = Trainer.fresh(Recipe(network=name, width=16, steps=80, lr=3e-3, schedule="cosine"), shape, 4, CPU, rng())
     assert torch.equal(trainer.fit(batch.__getitem__, 4, rng())(batch.x).argmax(1), labels)
 
 
@@ -64,8 +64,8 @@ def test_chunks_and_recomputation_change_neither_features_nor_gradients(monkeypa
     network = build_network("conv-bn", 4, (3, 8, 8), 2, CPU, rng()).frozen()
     x = torch.randn(7, 3, 8, 8, generator=rng(), requires_grad=True)
     whole = network.features(x)
-    monkeypatch.setitem(wrapper._CHUNK_BYTES, "cpu", 2048)
-    monkeypatch.setitem(wrapper._KEPT_BYTES, "cpu", 0)
+    monkeypatch.setattr(wrapper, "_CHUNK_BYTES", (2048, 2048))
+    monkeypatch.setattr(wrapper, "_KEPT_BYTES", (0, 0))
     assert network.chunk(x) == 2
     assert_close(network.embed(x), whole)
     assert_close(*(torch.autograd.grad(features.square().sum(), x) for features in (whole, network.embed(x))))

@@ -80,5 +80,5 @@ def _pipeline(small: DistilledSet, device: str) -> Callable[[Data, int], Distill
             "LiRA repeats the run that made the set, which it can do only for one run of a built-in method and "
             "network. Leave --lira out."
         )
-    options = {key: made[key] for key in ("ipc", "method", "form", "preset", "steps")}
+    options = {key: made[key] for key in ("ipc", "method", "form", "preset", "steps", "growing")}
     return lambda data, seed: distill(data, set=changed, seed=seed, device=device, check=False, **options)

@@ -73,7 +73,7 @@ def continual(
         raise InputError("The first stage's classes have no test images. Pass --test DATA with every class in it.")
 
     def remember(options: dict[str, Any], new: Data, memory: DistilledSet | None, number: int) -> DistilledSet:
-        return distill(new, ipc=ipc, memory=memory, seed=number, device=device, check=False, **options)
+        return distill(new, ipc=ipc, memory=memory, growing=True, seed=number, device=device, check=False, **options)
 
     chosen = {"method": method, "time": time, "preset": preset, "set": overrides}
     memories = {request.method_name: partial(remember, chosen)}

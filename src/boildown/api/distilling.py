@@ -44,6 +44,7 @@ def distill(
     config: PathLike | None = None,
     set: Overrides = None,
     memory: DistilledSet | PathLike | None = None,
+    growing: bool = False,
     check: bool = True,
     dry_run: bool = False,
     tensorboard: PathLike | None = None,
@@ -59,6 +60,7 @@ def distill(
         steps: A fixed length instead, which makes the run repeatable.
         set: Settings of the method and form, as a dict or as "KEY=VALUE" strings. They override `config`.
         memory: A set of earlier classes. The result holds those and the data's, and needs none of the old data.
+        growing: Make a set that more classes will join. `memory` implies it.
         dry_run: Make nothing, and return a dict that predicts time, memory and disk.
         check: End by scoring the set beside a random subset of the same size.
         tensorboard: A folder for TensorBoard's loss curve.
@@ -88,7 +90,7 @@ def distill(
             world.lead(lambda: stack.enter_context(checkpoint.sole_writer(path)))
         source = request.read(data, wanted, test, earlier)
         log.info("Read %s.", source.describe())
-        plan = request.plan(source, earlier)
+        plan = request.plan(source, earlier, growing)
         if dry_run:
             return rehearse(plan, source, path, monotonic() - started)
         if tensorboard is not None and world.leads:

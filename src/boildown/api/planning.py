@@ -31,7 +31,14 @@ MAX_BUDGET_VALUES = 1 << 30
 _BACKBONE_SIZE = (128, 128)  # For photos, which a pretrained model cannot make out at the usual default.
 _OPTIONS = ("ipc", "time", "method", "form", "preset", "size", "seed", "device", "test", "output", "boost")
 # A step through a frozen backbone costs far more than one through a narrow network, and a linear head needs fewer.
-_FOR_BACKBONES = {"steps": 200, "features": "network", "whitening": "auto", "clamp": True, "label_lr": 0.0}
+_FOR_BACKBONES = {
+    "steps": 200,
+    "features": "network",
+    "whitening": "auto",
+    "clamp": True,
+    "label_lr": 0.0,
+    "least_rows": 1,
+}
 
 
 @dataclass(frozen=True)
@@ -97,17 +104,20 @@ class Request:
             raise InputError("The processes read different data. Give every machine the same copy of it.")
         return source
 
-    def plan(self, data: Data, memory: DistilledSet | None = None) -> Plan:
+    def plan(self, data: Data, memory: DistilledSet | None = None, growing: bool = False) -> Plan:
         counts = tuple(data.corpus.counts("train"))
         mirror_safe = data.shape[0] == 3 and is_mirror_safe(data.train)
-        task = Task(data.shape, counts, self.ipc, self.hardware, self.seed, mirror_safe, self.factories)
+        growing = growing or memory is not None
+        task = Task(
+            data.shape, counts, self.ipc, self.hardware, self.seed, mirror_safe, self.factories, growing=growing
+        )
         if self.method and task.examples * task.values > MAX_BUDGET_VALUES:
             raise InputError(
                 f"ipc={self.ipc} asks for {task.examples * task.values:,} stored values, past the limit of "
                 f"{MAX_BUDGET_VALUES:,}. Lower --ipc or --size."
             )
+        task = replace(task, starts=task.classes * FORMS[self.form].starts(self._settings(task)[1], task))
         settings, form_settings = self._settings(task)
-        FORMS[self.form].starts(form_settings, task)
         if settings.whitening == "auto":
             by_data = self.method and not is_backbone(settings.network)
             settings = replace(settings, whitening=suitable_whitening(data.train) if by_data else "spectral")

@@ -19,7 +19,7 @@ from boildown.ops.roc import roc_summary
 
 LEAST_EXAMPLES = 12  # Of each kind, so that every fold of the search holds some.
 _MOST_OUTPUTS = 100
-_SEARCH_EXAMPLES = 1500
+_SEARCH_EXAMPLES, _SEARCH_TREES = 1500, 20
 
 
 def _attackers(seed: int, examples: int) -> dict[str, tuple[Any, dict[str, list[Any]]]]:
@@ -51,7 +51,8 @@ def attack_outputs(outputs: np.ndarray, losses: np.ndarray, member: np.ndarray, 
             some = np.random.default_rng(seed).permutation(known)[:_SEARCH_EXAMPLES]
             for i, (name, (model, grid)) in enumerate(_attackers(seed, len(some)).items()):
                 announce("Attacking", (4 * half + i) / 8, name)
-                search = GridSearchCV(model, grid, scoring="roc_auc", cv=3, refit=False).fit(scaled[some], member[some])
+                trial = clone(model).set_params(n_estimators=_SEARCH_TREES, n_jobs=1) if name == "forest" else model
+                search = GridSearchCV(trial, grid, scoring="roc_auc", cv=3, refit=False).fit(scaled[some], member[some])
                 fitted = clone(model).set_params(**search.best_params_).fit(scaled[known], member[known])
                 scores.setdefault(name, np.zeros(len(rows)))[unknown] = fitted.predict_proba(scaled[unknown])[:, 1]
     return {name: roc_summary(score[member], score[~member]) for name, score in scores.items()}

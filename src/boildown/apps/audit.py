@@ -80,7 +80,7 @@ class Audit:
         ratios, nearest = search.nearest(small.images, small.labels)
         copies = near_copies(ratios, innocent)
         victim = self.scorer.train(small.batch(self.scorer.front).__getitem__, len(small), self.protocol, 0, "the set")
-        found = self._attack(victim, self.members, self.others)
+        found = self.attack(victim, self.members, self.others)
         found["attacks"]["nearest_image"] = self._by_image(
             search, small.images, small.labels, self.members, self.others
         )
@@ -108,10 +108,10 @@ class Audit:
         subset = train.subset(_shuffled(torch.arange(len(train)), rng)[: min(self.examples, _MEMORISED)])
         learned, others = _matched(self.members, self.others, _MEMORISED, rng)
         memorising = replace(self.protocol, recipe=replace(self.protocol.recipe, augment="none"), ridge_head=False)
-        victim = self._trained_on(self.unrelated, self.protocol, "unrelated data")
-        queried, released = self._attack(victim, self.members, self.others), self._as_released(self.unrelated)
+        victim = self.trained_on(self.unrelated, self.protocol, "unrelated data")
+        queried, released = self.attack(victim, self.members, self.others), self._as_released(self.unrelated)
         controls = {
-            "full_data": self._attack(self._trained_on(learned, memorising, "its members"), learned, others),
+            "full_data": self.attack(self.trained_on(learned, memorising, "its members"), learned, others),
             "subset": self._as_released(subset),
             "unrelated": queried | released | {"attacks": queried["attacks"] | released["attacks"]},
         }
@@ -125,7 +125,7 @@ class Audit:
     def _innocent(self) -> Tensor:
         return self._plain.innocent_ratios(self.others)
 
-    def _trained_on(self, split: Split, protocol: Protocol, note: str) -> Victim:
+    def trained_on(self, split: Split, protocol: Protocol, note: str) -> Victim:
         take: Callable[[Tensor], Batch] = self.scorer.real(split, torch.arange(len(split)))
         return self.scorer.train(take, len(split), protocol, 0, note)
 
@@ -145,7 +145,7 @@ class Audit:
             return torch.nn.functional.cross_entropy(outputs.double(), split.labels, reduction="none")
         return half_squared_errors(outputs, centred_targets(split.labels, len(split.classes)))
 
-    def _attack(self, victim: Victim, members: Split, others: Split) -> dict[str, Any]:
+    def attack(self, victim: Victim, members: Split, others: Split) -> dict[str, Any]:
         outputs = [outputs_of(victim, self.scorer, split) for split in (members, others)]
         losses = torch.cat([self._losses(part, split) for part, split in zip(outputs, (members, others), strict=True)])
         member = np.arange(len(losses)) < len(members)

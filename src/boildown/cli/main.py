@@ -106,6 +106,7 @@ def distill(
     memory: Annotated[str | None, Option(metavar="SET", help="Add the data's classes to this set's.")] = _DISTILL[
         "memory"
     ],
+    growing: Annotated[bool, Option("--growing", help="More classes will join the set later.")] = _DISTILL["growing"],
     check: Annotated[bool, Option(help="End by comparing with a random subset.")] = _DISTILL["check"],
     dry_run: Annotated[bool, Option("--dry-run", help="Only predict time, memory and disk.")] = _DISTILL["dry_run"],
     tensorboard: Annotated[str | None, Option(metavar="FOLDER", help="Write the loss curve here.")] = _DISTILL[

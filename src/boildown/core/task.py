@@ -25,6 +25,8 @@ class Task:
     seed: int = 0
     mirror_safe: bool = False  # Whether a mirrored image still looks like its class.
     factories: dict[str, NetworkFactory] = field(default_factory=dict)  # The user's own networks, by name.
+    starts: int = 0  # Images that the form starts from. A compact form holds more than `examples`.
+    growing: bool = False  # Whether the set will be joined by other classes.
     remembered: int = 0  # Classes that only a fixed memory holds. They are numbered after the data's.
 
     @property

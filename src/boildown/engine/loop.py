@@ -15,7 +15,7 @@ from boildown.core.recipe import cosine
 from boildown.core.task import Batch, Group, centred_targets
 from boildown.core.world import ALONE
 from boildown.engine.history import History
-from boildown.engine.memory import replayed
+from boildown.engine.memory import replayed, some_of
 from boildown.ops.augment import augment
 from boildown.ops.optimiser import Optimiser
 from boildown.training.backbone import Backbone
@@ -110,12 +110,13 @@ class Distiller(nn.Module):
         learned = [leaf for leaf in (leaves.x, leaves.target) if leaf.requires_grad]
         learned += [parameter for parameters, _ in self.method.parameter_groups() for parameter in parameters]
         per_class, total, observed = len(leaves) // self.task.classes, leaves.x.new_zeros(()), []
+        recalled = self.memory and some_of(self.memory, len(leaves), self._rng("memory"))
         for i, group in enumerate(self.method.groups):
             if group.split == "whole" and i % self.world.size != self.world.rank:
                 continue
             real, index, share = self._real(group, self._rng("real", i))
             own = leaves[group.classes.start * per_class : group.classes.stop * per_class]
-            loss = self.method.loss(own.joined(self.memory), real, self._rng("loss", i))
+            loss = self.method.loss(own.joined(recalled), real, self._rng("loss", i))
             (share * loss.value).backward(inputs=learned)
             total += share * loss.value.detach()
             if self.real.sampler.listens and loss.scores is not None:
@@ -180,7 +181,7 @@ class Distiller(nn.Module):
         rates = {name: getattr(self.settings, name) for name in dir(self.settings) if name.endswith("_lr")}
         others = ", ".join(name for name, rate in rates.items() if rate and name not in ("image_lr", "final_lr"))
         return Diverged(
-            f"The run diverged by step {self.steps + 1}, and nothing was saved. Lower the step size, as in "
+            f"The run diverged by step {self.steps}, and nothing was saved. Lower the step size, as in "
             f"--set image_lr={self.settings.image_lr / 10:g}"
             + (f", or whichever of {others} you raised." if others else ".")
         )

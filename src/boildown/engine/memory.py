@@ -11,6 +11,8 @@ from boildown.sets.distilled import DistilledSet
 from boildown.sets.merging import widened
 from boildown.training.stream import Front
 
+_LEAST_RECALLED = 100
+
 
 def all_classes(new: list[str], memory: DistilledSet | None) -> list[str]:
     """The data's classes, then those that only the memory has."""
@@ -22,12 +24,13 @@ def as_batch(memory: DistilledSet, classes: list[str], front: Front) -> Batch:
     return Batch.of(front(memory.images.to(front.device)), labels.to(front.device), targets.to(front.device))
 
 
+def some_of(memory: Batch, new: int, rng: Generator) -> Batch:
+    """No more of the memory than there are new examples, so that a step's cost does not grow with the stages."""
+    return memory[torch.randperm(len(memory), generator=rng)[: max(new, _LEAST_RECALLED)]]
+
+
 def replayed(memory: Batch, task: Task, real: int, rng: Generator) -> Batch:
     """Stand-ins for the earlier classes' real images, which are gone. Without them, new classes take over."""
-    count = max(1, real // 2)
-    drawn = memory[torch.randint(len(memory), (count,), generator=rng)]
-    import os
-
+    drawn = memory[torch.randint(len(memory), (max(1, real // 2),), generator=rng)]
     x = augment(augment(drawn.x, "frepo", task.mirror_safe, rng), "frepo", task.mirror_safe, rng)
-    weight = drawn.weight * float(os.environ.get("RW", 1))
-    return replace(drawn, x=x, target=centred_targets(drawn.label, task.outputs), weight=weight)
+    return replace(drawn, x=x, target=centred_targets(drawn.label, task.outputs))

@@ -33,9 +33,9 @@ def estimate(plan: Plan, method: Method | None) -> Needs:
     seen = method.task
     networks = [module for module in method.modules() if isinstance(module, Network)]
     features = sum(n.head.in_features for n in networks[: getattr(settings, "networks", 1)]) or seen.values
-    decoded = task.classes * plan.form.starts(plan.form_settings, task)
+    decoded = task.starts
     used = min(decoded, max(settings.max_examples, task.classes) if settings.max_examples else decoded)
-    used += len(plan.memory or ())
+    used = max(used + min(used, len(plan.memory or ())), getattr(settings, "least_rows", 0))
     real = max(min(g.real * (len(g.classes) if g.draw == "per-class" else 1), sum(task.counts)) for g in method.groups)
     state = sum(tensor.nbytes for tensor in (*method.parameters(), *method.buffers()))
     memory = _RUNTIME_BYTES + state + 4 * stored + 4 * decoded * (6 * task.values + 3 * task.outputs)

@@ -39,6 +39,7 @@ class Plan:
         elif self.seconds is not None:
             del settings["steps"]
         choices: dict[str, Any] = {"method": self.method_name, "form": self.form_name, "preset": self.preset}
+        choices["growing"] = self.task.growing
         choices |= {
             "changed": sorted(set(self.changed) - {"steps"}),
             "starts": self.form.starts(self.form_settings, self.task),

@@ -1,7 +1,7 @@
 """FRePo (Zhou, Nezhadarya and Ba, 2022): kernel ridge regression on the features of a pool of networks."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import final
 
 import torch
@@ -11,7 +11,8 @@ from boildown.core.contracts import Method, MethodSettings, ParameterGroup, affo
 from boildown.core.recipe import AUGMENTATIONS, Recipe, frepo_recipe
 from boildown.core.settings import setting
 from boildown.core.task import Batch, Group, Loss, Task
-from boildown.ops.augment import augment
+from boildown.ops.augment import augment_variously
+from boildown.ops.clustering import squared_distances
 from boildown.ops.ridge import half_squared_errors, label_margin, platt_errors, ridge_weights
 from boildown.ops.sharding import shared_rows
 from boildown.training.pool import ModelPool
@@ -25,6 +26,8 @@ class FRePoSettings(MethodSettings):
     platt: bool = setting(True, "Score predictions by cross-entropy at a learned temperature, not squared error.")
     flip: bool = setting(False, "Append the mirrored set to the kernel.")
     augment: str = setting("none", "Augmentation of the set before the kernel.", choices=AUGMENTATIONS)
+    least_rows: int = setting(60, "A smaller set fills the kernel to this size with augmented copies.", at_least=1)
+    anchor: float = setting(0.0, "Weight of each real example's distance to its class's nearest image.", at_least=0)
     pool_size: int = setting(4, "Networks in the pool; each step uses one.", at_least=1)
     lifetime: int = setting(100, "Updates that a network gets before it is replaced.", at_least=0)
     pool_lr: float = setting(1e-3, "Adam's rate for pool networks.", at_least=0)
@@ -59,17 +62,30 @@ class FRePo(Method):
 
     @classmethod
     def fast(cls, task: Task) -> FRePoSettings:
-        return FRePoSettings(
+        # Whitened sets gain from being robust to augmentation, and tiny ones from the copies that it gives.
+        augmented = task.colour or task.starts < FRePoSettings.least_rows
+        settings = FRePoSettings(
             steps=affordable_steps(task, 1500),
             label_lr=0.01 if task.colour else 0.003,
             image_lr=0.022 if task.colour else 0.03,
             network="conv,conv-bn" if task.colour else "conv",
             pool_every=3 if task.colour else 2,
             lifetime=60 if task.colour else 100,
-            # Whitened sets want more contrast than [0, 1] allows, and gain from being robust to augmentation.
-            clamp=not task.colour,
-            augment="frepo" if task.colour else "none",
-            ridge=1e-2 if task.colour else 1e-3,
+            clamp=not task.colour,  # Whitened sets want more contrast than [0, 1] allows.
+            augment="frepo" if augmented else "none",
+            ridge=1e-2 if augmented else 1e-3,
+        )
+        if not task.growing:
+            return settings
+        # Images that only tell a few classes apart say little against later ones, so they must also look like their
+        # class. Labels stay fixed, because the scales that separate stages learn for them would not agree.
+        return replace(
+            settings,
+            steps=settings.steps * min(task.examples + 30, 200) // 200,
+            real_batch=min(32 * task.classes, settings.real_batch),
+            anchor=min(1, 2 / task.classes),
+            platt=False,
+            label_lr=0.0,
         )
 
     @classmethod
@@ -90,6 +106,7 @@ class FRePo(Method):
             balance=False,
             ridge=1e-6,
             platt=False,
+            least_rows=1,
             flip=task.colour and task.examples < 1000,
             pool_size=10,
             pool_lr=3e-4,
@@ -108,16 +125,31 @@ class FRePo(Method):
 
     def loss(self, synthetic: Batch, real: Batch, rng: Generator) -> Loss:
         settings, network = self.settings, self.pool.current
-        images, targets = augment(synthetic.x, settings.augment, self.task.mirror_safe, rng), synthetic.target
+        copies = 1 if settings.augment == "none" else math.ceil(settings.least_rows / len(synthetic))
+        images, targets = synthetic.x.repeat(copies, 1, 1, 1), synthetic.target.repeat(copies, 1)
+        plain = len(synthetic) if settings.anchor else 0  # The anchor measures to the images as they are.
+        images = torch.cat(
+            [images[:plain], augment_variously(images[plain:], settings.augment, self.task.mirror_safe, rng)]
+        )
         if settings.flip:
             images, targets = torch.cat([images, images.flip(3)]), targets.repeat(2, 1)
-        support = shared_rows(self.task.hardware.world, network.embed, images)
-        predicted = network.embed(real.x) @ ridge_weights(support, targets, settings.ridge)
+        support, features = shared_rows(self.task.hardware.world, network.embed, images), network.embed(real.x)
+        predicted = features @ ridge_weights(support, targets, settings.ridge)
         if settings.platt:
             errors = platt_errors(predicted, real.label, self.log_scale)
         else:
             errors = half_squared_errors(predicted, real.target)
+        if settings.anchor:
+            errors = errors + settings.anchor * self._distances(features, real.label, support[:plain], synthetic.label)
         return Loss((real.weight * errors).mean() - label_margin(synthetic.target), errors.detach())
+
+    def _distances(self, features: Tensor, labels: Tensor, support: Tensor, support_labels: Tensor) -> Tensor:
+        """Each example's squared distance to the nearest image of its class, in units of the features' variance."""
+        sums = torch.cat([features.sum(0), features.square().sum()[None], features.new_full((1,), len(features))])
+        self.task.hardware.world.add_up(sums)
+        variance = sums[-2] / sums[-1] - (sums[:-2] / sums[-1]).square().sum()
+        nearest = squared_distances(features, support).where(labels[:, None] == support_labels, torch.inf).amin(1)
+        return nearest.where(labels < self.task.classes, 0) / variance.clamp(min=1e-6 * sums[-2] / sums[-1] + 1e-20)
 
     def advance(self, synthetic: Batch, step: int, rng: Generator) -> None:
         if step % self.settings.pool_every == 0:

@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from boildown.core.errors import InputError, first_few
 from boildown.core.files import digest
+from boildown.core.progress import announce
 from boildown.core.task import NetworkFactory
 
 _PREFIX = "hf:"
@@ -86,7 +87,9 @@ def _load(source: str) -> tuple[Any, set[str], dict[str, Any]]:
         import transformers
     except ImportError as error:
         raise InputError("hf: networks need the transformers package. Run: pip install transformers") from error
-    level = transformers.logging.get_verbosity()
+    level, bars = transformers.logging.get_verbosity(), transformers.logging.is_progress_bar_enabled()
+    announce("Loading the backbone", None, source)
+    transformers.logging.disable_progress_bar()
     transformers.logging.set_verbosity_error()  # It would report the classifier's weights, which are not needed.
     try:
         processing, _ = transformers.ImageProcessingMixin.get_image_processor_dict(source)
@@ -96,9 +99,11 @@ def _load(source: str) -> tuple[Any, set[str], dict[str, Any]]:
             )
     except (OSError, ValueError, ImportError) as error:
         raise InputError(
-            f"Cannot load the backbone {source}: {str(error).strip().splitlines()[0]} "
-            "Name an image model that transformers can load from safetensors, and check the connection."
+            f"Cannot load the backbone {source}: {str(error).strip().partition('. ')[0]}. Check the name and the "
+            "connection. It must be an image model with safetensors weights and a preprocessor_config.json."
         ) from error
     finally:
         transformers.logging.set_verbosity(level)
+        if bars:
+            transformers.logging.enable_progress_bar()
     return model, set(about["missing_keys"]), processing

@@ -8,7 +8,7 @@ import torch
 from torch import Generator, Tensor
 from torch.nn import functional
 
-from boildown.core.hardware import like
+from boildown.core.hardware import like, onto
 from boildown.core.randomness import below
 
 View = Callable[[Tensor], Tensor]
@@ -18,16 +18,39 @@ def draw_view(family: str, flip: bool, count: int, rng: Generator) -> View:
     """Pick one operation of `family`, with parameters for `count` images. A count of 1 fits any batch."""
     if family == "none":
         return lambda images: images
-    operations = _FAMILIES[family] + ([_mirror] if flip else [])
+    operations = _operations(family, flip)
     operation = operations[below(len(operations), rng)]
     noise = torch.rand(3, count, generator=rng) * 2 - 1
-    # A frozen backbone's features come as images of one pixel. Its input is augmented instead.
-    return lambda images: images if images.shape[2:] == (1, 1) else operation(images, like(noise, images))
+    return lambda images: images if _is_features(images) else operation(images, like(noise, images))
 
 
 def augment(images: Tensor, family: str, flip: bool, rng: Generator) -> Tensor:
     """Apply one operation, with each image's own parameters."""
     return draw_view(family, flip, len(images), rng)(images)
+
+
+def augment_variously(images: Tensor, family: str, flip: bool, rng: Generator) -> Tensor:
+    """Give each of the family's operations an equal share of the images."""
+    if family == "none" or _is_features(images):
+        return images
+    operations, order = _operations(family, flip), torch.randperm(len(images), generator=rng)
+    parts = images[onto(order, images.device)].tensor_split(len(operations))
+    turns = torch.randperm(len(operations), generator=rng).tolist()
+    done = [
+        operations[turn](part, like(torch.rand(3, len(part), generator=rng) * 2 - 1, part))
+        for turn, part in zip(turns, parts, strict=True)
+        if len(part)
+    ]
+    return torch.cat(done)[onto(order.argsort(), images.device)]
+
+
+def _operations(family: str, flip: bool) -> list[Callable[[Tensor, Tensor], Tensor]]:
+    return _FAMILIES[family] + ([_mirror] if flip else [])
+
+
+def _is_features(images: Tensor) -> bool:
+    """A frozen backbone's features come as images of one pixel. Its input is augmented instead."""
+    return images.shape[2:] == (1, 1)
 
 
 def mirror_some(images: Tensor, rng: Generator) -> Tensor:

@@ -33,6 +33,7 @@ def reproducing_command(made: Mapping[str, Any], shape: Sequence[int]) -> str | 
     for option in ("ipc", "method", "form", "preset", "seed"):
         words += [f"--{option}", str(made[option])]
     words += ["--time", f"{made['time']:g}"] if made["time"] else ["--steps", str(made["steps"])]
+    words += ["--growing"] * made["growing"]
     for key in made["changed"]:
         words += ["--set", f"{key}={made['settings'][key]}"]
     return shlex.join(words)

@@ -1,0 +1,154 @@
+"""Kills, several processes, large inputs, dry runs and frozen backbones."""
+
+import json
+import random
+import subprocess
+import sys
+import time
+from argparse import Namespace
+from pathlib import Path
+
+import numpy as np
+from sklearn.linear_model import LogisticRegression
+
+import boildown
+from benchmarks.harness import command, measured, percent, publish, yard
+from boildown.core.hardware import Hardware
+from boildown.training.backbone import Backbone
+
+_EAGER = "import boildown.cli.main as m, boildown.engine.schedule as s; s.CHECKPOINT_SECONDS = -1; m.main()"
+
+
+def _noise(path: Path, count: int, classes: int, shape: tuple[int, ...]) -> Path:
+    images = np.random.default_rng(0).integers(0, 256, (count, *shape), dtype=np.uint8)
+    np.savez(path, images=images, labels=np.arange(count) % classes)
+    return path
+
+
+def kills(options: Namespace, scratch: Path) -> None:
+    """Twenty runs on digits, each killed at a random moment and run again. They checkpoint after every step."""
+    chance = random.Random(0)
+
+    def start(name: object) -> subprocess.Popen:
+        arguments = ["distill", "digits", "--steps", "30", "--no-check", "-o", f"{scratch}/{name}/set.safetensors"]
+        return subprocess.Popen([sys.executable, "-c", _EAGER, *arguments], stdout=subprocess.DEVNULL)
+
+    def steps_begin(process: subprocess.Popen, name: object) -> float:
+        while process.poll() is None and not (scratch / f"{name}/set.safetensors.checkpoint").exists():
+            time.sleep(0.005)
+        return time.perf_counter()
+
+    began = steps_begin(unbroken := start("unbroken"), "unbroken")
+    while unbroken.poll() is None and not (scratch / "unbroken/set.safetensors").exists():
+        time.sleep(0.005)
+    length, writing, same = time.perf_counter() - began, 0, 0
+    unbroken.wait()
+    for number in range(20):
+        steps_begin(process := start(number), number)
+        time.sleep(chance.uniform(0, 0.9 * length))
+        process.kill()
+        process.wait()
+        writing += any(
+            path.name.startswith(".") and path.suffix != ".lock" for path in (scratch / str(number)).iterdir()
+        )
+        if start(number).wait() == 0:
+            same += len({(scratch / f"{name}/set.safetensors").read_bytes() for name in (number, "unbroken")}) == 1
+    publish("kills", ("Runs killed", "During a write", "Ended with the unbroken run's bytes"), [(20, writing, same)])
+
+
+def ranks(options: Namespace, scratch: Path) -> None:
+    """FRePo's paper step in one process of one thread, and in two."""
+    data, rows = _noise(scratch / "noise.npz", 5000, 10, (28, 28)), []
+    for count in (1, 2):
+        launcher = (
+            "-m",
+            "torch.distributed.run",
+            "--standalone",
+            "--local-addr",
+            "127.0.0.1",
+            "--nproc-per-node",
+            count,
+        )
+        arguments = ("distill", data, "--preset", "paper", "--steps", 7, "--no-check", "--device", "cpu", "--json")
+        output = ("-o", scratch / f"{count}.safetensors")
+        rows.append(measured(*launcher, "-m", "boildown", *arguments, *output, env={"OMP_NUM_THREADS": "1"}))
+    paces = [run["seconds_per_step"] for run in rows]
+    table = [(count, f"{pace:.2f}", f"{paces[0] / pace:.2f}x") for count, pace in enumerate(paces, 1)]
+    publish("ranks", ("One-thread ranks", "Seconds a step", "Speed"), table)
+
+
+def _with_private_peak(*arguments: object, cache: Path) -> dict:
+    """Run a command, and watch the memory that is its own. Mapped files are left out: the system can drop them."""
+    launch = ["env", f"BOILDOWN_CACHE={cache}", sys.executable, "-m", "boildown", *map(str, arguments), "--json"]
+    peak = 0
+    with subprocess.Popen(launch, stdout=subprocess.PIPE) as process:
+        while process.poll() is None:
+            lines = Path(f"/proc/{process.pid}/status").read_text().splitlines()
+            peak = max([peak, *(int(line.split()[1]) for line in lines if line.startswith("RssAnon"))])
+            time.sleep(0.02)
+        return json.loads(process.stdout.read()) | {"private_gib": peak / 2**20}
+
+
+def large(options: Namespace, scratch: Path) -> None:
+    """ImageNet's shapes on generated data, from a cold cache. Needs Linux, and 32 GB of disk."""
+    whole = scratch / "imagenet"
+    whole.mkdir()
+    generator, count = np.random.default_rng(0), 1_280_000
+    for name, shape in (("images-idx4", (count, 64, 64, 3)), ("labels-idx1", (count,))):
+        with (whole / f"train-{name}-ubyte").open("wb") as file:
+            file.write(bytes([0, 0, 8 if shape[1:] else 12, len(shape)]) + np.array(shape, ">u4").tobytes())
+            for start in range(0, count, 10_000):
+                labels = (np.arange(start, start + 10_000) % 1000).astype(">i4")
+                file.write(generator.bytes(10_000 * 64 * 64 * 3) if shape[1:] else labels.tobytes())
+    cases = [("1,280,000 of 64 px", 1000, 2, whole)]
+    cases += [
+        (f"500 of {side} px", 10, 10, _noise(scratch / f"{side}.npz", 500, 10, (side, side, 3))) for side in (128, 224)
+    ]
+    rows = []
+    for name, classes, ipc, data in cases:
+        output = scratch / f"{name}.safetensors"
+        run = _with_private_peak("distill", data, "--ipc", ipc, "--steps", 3, "--no-check", "-o", output, cache=scratch)
+        rows.append(
+            (name, classes, ipc, f"{run['seconds']:.0f}", f"{run['seconds_per_step']:.1f}", f"{run['private_gib']:.1f}")
+        )
+    publish("large", ("Images", "Classes", "ipc", "Seconds in all", "Seconds a step", "Private GiB"), rows)
+
+
+def dry(options: Namespace, scratch: Path) -> None:
+    """What --dry-run predicts, beside what the run then takes."""
+    wide = _noise(scratch / "wide.npz", 4000, 200, (48, 48, 3))
+    cases = {
+        "Fashion-MNIST, `dm`": (options.fashion, "--method", "dm", "--steps", 100),
+        "Fashion-MNIST, `paper`": (options.fashion, "--preset", "paper", "--steps", 8),
+        "digits, `mtt`": ("digits", "--method", "mtt", "--steps", 30),
+        "200 classes at 48 px": (wide, "--ipc", 5, "--steps", 8),
+    }
+    rows = []
+    for number, (name, arguments) in enumerate(cases.items()):
+        command("inspect", arguments[0], env=(cache := {"BOILDOWN_CACHE": str(scratch)}))
+        arguments = ("distill", *arguments, "--no-check", "-o", scratch / f"{number}.safetensors")
+        guess, run = command(*arguments, "--dry-run", env=cache), command(*arguments, env=cache)
+        sizes = guess["file_bytes"] / 1e6, Path(run["path"]).stat().st_size / 1e6
+        pairs = (guess["seconds"], run["seconds"]), (guess["memory_bytes"] / 1e9, run["peak_gb"]), sizes
+        rows.append((name, *(f"{predicted:.3g} / {actual:.3g}" for predicted, actual in pairs)))
+    publish("dry", ("Predicted / actual", "Seconds", "Peak GB", "File MB"), rows)
+
+
+def backbone(options: Namespace, scratch: Path) -> None:
+    """One image for each class of the photos, for a linear head on frozen DINOv2. Needs the pretrained extra."""
+    name, data = "hf:facebook/dinov2-small", boildown.read(options.photos, size=128)
+    front = Backbone(name, {}, (0, 1), Hardware.detect("cpu"))
+    test, rows = front.features_of(data.test)[:, :, 0, 0], []
+    front.features_of(data.train)
+    for title, method, seeds in (("Random", "random", 10), ("Nearest the centre", "kmeans", 1), ("FRePo", "frepo", 1)):
+        sets = [boildown.distill(data, ipc=1, method=method, network=name, seed=s, check=False) for s in range(seeds)]
+        probes = [boildown.evaluate(small, data, runs=1, baseline=False)["results"][0]["mean"] for small in sets]
+        rounded = [front((255 * small.images).round().clamp(0, 255) / 255).flatten(1) for small in sets]
+        heads = [LogisticRegression().fit(x, small.labels) for x, small in zip(rounded, sets, strict=True)]
+        scores = probes, [head.score(test, data.test.labels) for head in heads]
+        cells = (percent({"mean": np.mean(s), "std": np.std(s, ddof=seeds > 1), "runs": seeds}) for s in scores)
+        rows.append((title, *cells, f"{sets[-1].summary['seconds'] / yard():.0f}"))
+    publish("backbone", ("One image a class", "`probe`", "8 bits, logistic regression", "Yards"), rows)
+
+
+BENCHMARKS = {"kills": kills, "ranks": ranks, "large": large, "dry": dry, "backbone": backbone}
