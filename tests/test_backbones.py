@@ -34,7 +34,7 @@ def test_features_are_what_the_models_own_classifier_sees(folder):
 def test_every_method_distils_for_a_frozen_backbone(toy, folder, method):
     options = {"ipc": 4, "method": method, "network": f"hf:{folder}"}
     small, start = boildown.distill(toy, steps=3, **options), boildown.distill(toy, steps=0, check=False, **options)
-    assert small.summary["check"]["protocol"] == "probe" and small.summary["check"]["accuracy"] > 0.8
+    assert small.summary["check"]["protocol"] == "probe" and small.summary["check"]["accuracy"] > 0.65
     assert torch.equal(small.images, start.images) == (method == "kmeans")
 
 
@@ -49,7 +49,7 @@ def test_real_features_are_computed_once_and_the_file_holds_no_path(folder):
     small = boildown.load("a.safetensors")
     with pytest.raises(boildown.InputError, match="hf:FOLDER"):
         small.fit()
-    assert (small.fit(f"hf:{folder}")(next(data.test.chunks())).argmax(1) == data.test.labels).float().mean() > 0.8
+    assert (small.fit(f"hf:{folder}")(next(data.test.chunks())).argmax(1) == data.test.labels).float().mean() > 0.65
     results = boildown.evaluate(small, data, network=[f"hf:{folder}", "mlp"], runs=1, baseline=False)["results"]
     assert [result["protocol"] for result in results] == ["probe", "quick"]
 

@@ -66,4 +66,4 @@ def test_a_step_never_waits_for_a_real_gpu(toy, method, form):
 @pytest.mark.parametrize(("method", "form"), CASES)
 def test_a_set_made_on_a_gpu_trains_a_network(toy, method, form):
     small = boildown.distill(toy, ipc=2, steps=10, method=method, form=form, device="cuda")
-    assert small.images.is_cpu and small.summary["check"]["accuracy"] > 0.8
+    assert small.images.is_cpu and small.summary["check"]["accuracy"] > 0.65

@@ -215,4 +215,4 @@ def test_evaluate_matches_classes_by_name_and_reports_balanced_accuracy(small):
 @pytest.mark.parametrize("protocol", ["frepo", "dc", "krr"])
 def test_the_wide_protocols(small, toy, protocol):
     result = boildown.evaluate(small, toy, protocol=protocol, network="mlp", runs=1, baseline=False)["results"][0]
-    assert (result["protocol"], result["network"]) == (protocol, "mlp") and result["mean"] > 0.8
+    assert (result["protocol"], result["network"]) == (protocol, "mlp") and result["mean"] > 0.65

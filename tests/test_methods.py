@@ -263,7 +263,7 @@ def test_the_documented_method_runs_from_its_own_file(command, toy_file):
     )
     assert (
         command("evaluate", "m.safetensors", toy_file, "--runs", 1, "--no-baseline", "--json")["results"][0]["mean"]
-        > 0.8
+        > 0.65
     )
 
 

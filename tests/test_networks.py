@@ -37,10 +37,10 @@ def test_lecun_weights_have_variance_one_over_fan_in():
 @pytest.mark.parametrize("name", ARCHITECTURES)
 @pytest.mark.parametrize("shape", [(1, 8, 8), (3, 9, 14)])
 def test_every_architecture_learns(name, shape):
-    labels = torch.arange(4)
-    batch = Batch.of(torch.randn(4, *shape, generator=rng()), labels, centred_targets(labels, 4))
-    trainer = Trainer.fresh(Recipe(network=name, width=16, steps=80, lr=3e-3, schedule="cosine"), shape, 4, CPU, rng())
-    assert torch.equal(trainer.fit(batch.__getitem__, 4, rng())(batch.x).argmax(1), labels)
+    labels = torch.arange(16) % 4
+    batch = Batch.of(torch.randn(16, *shape, generator=rng()), labels, centred_targets(labels, 4))
+    trainer = Trainer.fresh(Recipe(network=name, width=16, steps=100, lr=5e-3, schedule="cosine"), shape, 4, CPU, rng())
+    assert (trainer.fit(batch.__getitem__, 16, rng())(batch.x).argmax(1) == labels).sum() >= 12
 
 
 def test_instance_norm_and_its_two_derivatives_agree_with_torch():

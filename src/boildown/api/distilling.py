@@ -89,7 +89,8 @@ def distill(
         if path:
             world.lead(lambda: stack.enter_context(checkpoint.sole_writer(path)))
         source = request.read(data, wanted, test, earlier)
-        log.info("Read %s.", source.describe())
+        if not isinstance(data, Data):
+            log.info("Read %s.", source.describe())
         plan = request.plan(source, earlier, growing)
         if dry_run:
             return rehearse(plan, source, path, monotonic() - started)
