@@ -3,6 +3,7 @@
 import statistics
 import time
 from argparse import Namespace
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -21,16 +22,19 @@ from boildown.ops.whitening import Whitening
 def ruler(options: Namespace, scratch: Path) -> None:
     """Random subsets under the dc protocol, beside the published figures."""
     rows = []
-    for name, source, ipc, runs, published in (
-        ("Fashion-MNIST", options.fashion, 1, 12, "51.4 ± 3.8"),
-        ("CIFAR-10", options.cifar, 10, 2, "31.0 ± 0.5"),
+    for name, source, ipc, runs, early, published in (
+        ("Fashion-MNIST", options.fashion, 1, 12, False, ""),
+        ("Fashion-MNIST", options.fashion, 1, 12, True, "51.4 ± 3.8"),
+        ("CIFAR-10", options.cifar, 10, 2, False, "31.0 ± 0.5"),
     ):
         data = boildown.read(source)
         small = boildown.distill(data, ipc=ipc, method="random", check=False)
         protocol = protocol_for("dc", small)
+        if early:
+            protocol = replace(protocol, recipe=replace(protocol.recipe, epochs=300, augment="none"))
         score = Scorer.of(data, protocol, Hardware.detect(), 0, {}).score_random(small, protocol, runs)
-        rows.append((name, ipc, runs, percent(score), published))
-    publish("ruler", ("Data", "ipc", "Subsets", "Here", "Published"), rows)
+        rows.append((name, ipc, "300 epochs, no augmentation" if early else "`dc`", runs, percent(score), published))
+    publish("ruler", ("Data", "ipc", "Training", "Subsets", "Here", "Published"), rows)
 
 
 def transfer(options: Namespace, scratch: Path) -> None:
