@@ -41,19 +41,21 @@ def kills(options: Namespace, scratch: Path) -> None:
     began = steps_begin(unbroken := start("unbroken"), "unbroken")
     while unbroken.poll() is None and not (scratch / "unbroken/set.safetensors").exists():
         time.sleep(0.005)
-    length, writing, same = time.perf_counter() - began, 0, 0
+    length, number, killed, writing, same = time.perf_counter() - began, 0, 0, 0, 0
     unbroken.wait()
-    for number in range(20):
+    while killed < 20:
+        folder = scratch / str(number := number + 1)
         steps_begin(process := start(number), number)
-        time.sleep(chance.uniform(0, 0.9 * length))
+        time.sleep(chance.uniform(0, length))
         process.kill()
         process.wait()
-        writing += any(
-            path.name.startswith(".") and path.suffix != ".lock" for path in (scratch / str(number)).iterdir()
-        )
+        if (folder / "set.safetensors").exists():  # It had finished, so there is nothing to resume.
+            continue
+        killed, writing = killed + 1, writing + any(folder.glob(".*.part"))
         if start(number).wait() == 0:
-            same += len({(scratch / f"{name}/set.safetensors").read_bytes() for name in (number, "unbroken")}) == 1
-    publish("kills", ("Runs killed", "During a write", "Ended with the unbroken run's bytes"), [(20, writing, same)])
+            same += (folder / "set.safetensors").read_bytes() == (scratch / "unbroken/set.safetensors").read_bytes()
+    header = ("Runs killed", "During a write", "Ended with the unbroken run's bytes")
+    publish("kills", header, [(killed, writing, same)])
 
 
 def ranks(options: Namespace, scratch: Path) -> None:
