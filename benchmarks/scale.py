@@ -139,7 +139,7 @@ def dry(options: Namespace, scratch: Path) -> None:
 def backbone(options: Namespace, scratch: Path) -> None:
     """One image for each class of the photos, for a linear head on frozen DINOv2. Needs the pretrained extra."""
     name, data = "hf:facebook/dinov2-small", boildown.read(options.photos, size=128)
-    front = Backbone(name, {}, (0, 1), Hardware.detect("cpu"))
+    front = Backbone(name, {}, data.corpus.pixel_range, Hardware.detect("cpu"))
     test, rows = front.features_of(data.test)[:, :, 0, 0], []
     front.features_of(data.train)
     for title, method, seeds in (("Random", "random", 10), ("Nearest the centre", "kmeans", 1), ("FRePo", "frepo", 1)):
