@@ -46,6 +46,14 @@ def test_new_classes_join_a_saved_set_without_the_old_data(five, options):
     assert boildown.evaluate(both, five, runs=1, baseline=False)["results"][0]["mean"] > 0.9
 
 
+@pytest.mark.parametrize("ipc", [29, 30, 31])
+def test_colour_sets_grow_on_either_side_of_least_rows(ipc):
+    data = boildown.read(patterns([80] * 4, (8, 8, 3)))
+    options = SHORT | {"ipc": ipc, "steps": 2}
+    old = boildown.distill(only(data, [0, 1]), growing=True, **options)
+    assert len(boildown.distill(only(data, [2, 3]), memory=old, **options)) == 4 * ipc
+
+
 def test_the_memory_steers_new_images_only_when_joint(five):
     memories = [boildown.distill(only(five, [0, 1]), seed=seed, **SHORT) for seed in (0, 1)]
     for joint in (True, False):

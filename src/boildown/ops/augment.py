@@ -31,7 +31,7 @@ def augment(images: Tensor, family: str, flip: bool, rng: Generator) -> Tensor:
 
 def augment_variously(images: Tensor, family: str, flip: bool, rng: Generator) -> Tensor:
     """Give each of the family's operations an equal share of the images."""
-    if family == "none" or _is_features(images):
+    if family == "none" or _is_features(images) or not len(images):
         return images
     operations, order = _operations(family, flip), torch.randperm(len(images), generator=rng)
     parts = images[onto(order, images.device)].tensor_split(len(operations))
