@@ -2,10 +2,11 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import applications, evaluation, forms, frepo, methods, reading, scale, selection
+from benchmarks import applications, evaluation, everything, forms, frepo, methods, reading, scale, selection
 
 BENCHMARKS = frepo.BENCHMARKS | reading.BENCHMARKS | methods.BENCHMARKS | selection.BENCHMARKS
 BENCHMARKS |= forms.BENCHMARKS | evaluation.BENCHMARKS | applications.BENCHMARKS | scale.BENCHMARKS
+BENCHMARKS |= everything.BENCHMARKS
 
 parser = argparse.ArgumentParser(
     prog="python -m benchmarks",
