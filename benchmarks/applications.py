@@ -67,7 +67,9 @@ def membership(options: Namespace, scratch: Path) -> None:
         for trained_on, found in results.items():
             aucs = (f"{found['attacks'][attack]['auc']:.2f}" for attack in _ATTACKS)
             rows.append((name, trained_on, f"{100 * found['accuracy']:.1f}", *aucs, found.get("near_copies", "")))
-    publish("membership", ("Data", "Trained on", "Accuracy", *(f"`{attack}`" for attack in _ATTACKS), "Near-copies"), rows)
+    publish(
+        "membership", ("Data", "Trained on", "Accuracy", *(f"`{attack}`" for attack in _ATTACKS), "Near-copies"), rows
+    )
 
 
 def audit(options: Namespace, scratch: Path) -> None:

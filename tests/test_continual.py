@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +24,12 @@ def test_class_orders_are_the_published_ones():
     stages = class_stages(100, 5, 0)
     assert stages[0][:5] == [26, 86, 2, 55, 75] and sorted(np.concatenate(stages)) == list(range(100))
     assert [len(stage) for stage in class_stages(5, 3, 1)] == [2, 2, 1]
+
+
+def test_only_stages_of_few_classes_change_the_recipe():
+    few, many = (replace(task(classes=count), growing=True) for count in (9, 10))
+    assert FRePo.fast(few).joint and FRePo.fast(few).anchor == 2 / 9
+    assert FRePo.fast(many) == replace(FRePo.fast(task(classes=10)), joint=False)
 
 
 def test_the_anchor_by_hand():

@@ -17,6 +17,9 @@ from boildown.ops.ridge import half_squared_errors, label_margin, platt_errors, 
 from boildown.ops.sharding import shared_rows
 from boildown.training.pool import ModelPool
 
+# A stage of this many classes learns general images alone, and gains more from cheaper steps than from the memory.
+_SELF_SUFFICIENT_CLASSES = 10
+
 
 @dataclass(frozen=True, kw_only=True)
 class FRePoSettings(MethodSettings):
@@ -77,6 +80,8 @@ class FRePo(Method):
         )
         if not task.growing:
             return settings
+        if task.classes >= _SELF_SUFFICIENT_CLASSES:
+            return replace(settings, joint=False)
         # Images that only tell a few classes apart say little against later ones, so they must also look like their
         # class. Labels stay fixed, because the scales that separate stages learn for them would not agree.
         return replace(
