@@ -6,7 +6,7 @@ BIN := .venv/bin
 .PHONY: demo test
 
 demo: .venv/installed
-	$(BIN)/boildown distill digits -o demo/digits.safetensors --overwrite
+	$(BIN)/boildown distill digits --ipc 2 -o demo/digits.safetensors --overwrite
 
 test: .venv/dev-installed
 	$(BIN)/ruff check .
