@@ -42,5 +42,6 @@ def write_layouts(folder: Path, count: int) -> dict[str, Path]:
     for number, batch in enumerate(np.array_split(records, 5), 1):
         batch.tofile(folder / f"cifar/data_batch_{number}.bin")
     records[:100].tofile(folder / "cifar/test_batch.bin")
+    (folder / "cifar/batches.meta.txt").write_text("\n".join(map(str, range(CLASSES))))
     names = ("folders", "data.zip", "data.tar", "names.csv", "pixels.csv", "data.parquet", "data.npz", "idx", "cifar")
     return {name: folder / name for name in names}

@@ -17,6 +17,11 @@ import torch
 from boildown.core.hardware import Hardware
 
 DOCS = Path(__file__).parent.parent / "docs"
+# A child's peak memory starts at its parent's, so a small process stands between them.
+_WATCH = (
+    "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True); "
+    "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+)
 
 
 def median_seconds(work: Callable[[], object], repeats: int = 3, warm: bool = True) -> float:
@@ -31,10 +36,10 @@ def median_seconds(work: Callable[[], object], repeats: int = 3, warm: bool = Tr
 def measured(*arguments: object, env: dict[str, str] | None = None) -> dict[str, Any]:
     """Run Python in a process of its own. Return the JSON that it prints, with its time and peak memory."""
     start = time.perf_counter()
-    command = [sys.executable, *map(str, arguments)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, env=os.environ | (env or {})) as process:
-        output, peak = process.stdout.read(), os.wait4(process.pid, 0)[2].ru_maxrss
-    return json.loads(output) | {"wall": time.perf_counter() - start, "peak_gb": peak * 1024 / 1e9}
+    command = [sys.executable, "-c", _WATCH, sys.executable, *map(str, arguments)]
+    done = subprocess.run(command, stdout=subprocess.PIPE, env=os.environ | (env or {}), check=True, text=True)
+    output, peak = done.stdout.rstrip().rsplit("\n", 1)
+    return json.loads(output) | {"wall": time.perf_counter() - start, "peak_gb": int(peak) * 1024 / 1e9}
 
 
 def command(*arguments: object, env: dict[str, str] | None = None) -> dict[str, Any]:
