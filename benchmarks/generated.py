@@ -17,6 +17,10 @@ def _png(image: np.ndarray) -> bytes:
     return buffer.getvalue()
 
 
+def idx_header(shape: tuple[int, ...], dtype: str = "u1") -> bytes:
+    return bytes([0, 0, {"u1": 8, ">i4": 12}[dtype], len(shape)]) + np.array(shape, ">u4").tobytes()
+
+
 def write_layouts(folder: Path, count: int) -> dict[str, Path]:
     """`count` colour images of 32 px: a blocky pattern for each class, under blocky noise."""
     random, labels = np.random.default_rng(0), np.arange(count) % CLASSES
@@ -36,8 +40,7 @@ def write_layouts(folder: Path, count: int) -> dict[str, Path]:
     (folder / "names.csv").write_text("file,label\n" + "".join(lines))
     np.savetxt(folder / "pixels.csv", np.column_stack([labels, images[..., 0].reshape(count, -1)]), "%d", ",")
     for name, array in (("images-idx4", images), ("labels-idx1", labels.astype(np.uint8))):
-        header = bytes([0, 0, 8, array.ndim]) + np.array(array.shape, ">u4").tobytes()
-        (folder / f"idx/train-{name}-ubyte").write_bytes(header + array.tobytes())
+        (folder / f"idx/train-{name}-ubyte").write_bytes(idx_header(array.shape) + array.tobytes())
     records = np.column_stack([labels.astype(np.uint8), images.transpose(0, 3, 1, 2).reshape(count, -1)])
     for number, batch in enumerate(np.array_split(records, 5), 1):
         batch.tofile(folder / f"cifar/data_batch_{number}.bin")

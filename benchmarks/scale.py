@@ -12,6 +12,7 @@ import numpy as np
 from sklearn.linear_model import LogisticRegression
 
 import boildown
+from benchmarks.generated import idx_header
 from benchmarks.harness import command, measured, percent, publish, yard
 from boildown.core.hardware import Hardware
 from boildown.training.backbone import Backbone
@@ -98,7 +99,7 @@ def large(options: Namespace, scratch: Path) -> None:
     generator, count = np.random.default_rng(0), 1_280_000
     for name, shape in (("images-idx4", (count, 64, 64, 3)), ("labels-idx1", (count,))):
         with (whole / f"train-{name}-ubyte").open("wb") as file:
-            file.write(bytes([0, 0, 8 if shape[1:] else 12, len(shape)]) + np.array(shape, ">u4").tobytes())
+            file.write(idx_header(shape, "u1" if shape[1:] else ">i4"))
             for start in range(0, count, 10_000):
                 labels = (np.arange(start, start + 10_000) % 1000).astype(">i4")
                 file.write(generator.bytes(10_000 * 64 * 64 * 3) if shape[1:] else labels.tobytes())
