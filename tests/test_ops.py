@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import torch
@@ -7,10 +9,12 @@ from samples import rng
 from torch import nn
 from torch.testing import assert_close
 
+import boildown
 from boildown.ops import augment
 from boildown.ops.optimiser import Optimiser
 from boildown.ops.unroll import unrolled_gradient
 from boildown.ops.whitening import Whitening
+from boildown.training.preprocessing import fit_whitening
 
 
 def smooth_images(count, shape=(3, 6, 4)):
@@ -41,6 +45,16 @@ def test_whitening_can_be_undone_even_with_a_constant_channel(kind, count):
     fitted = getattr(Whitening.standardising([images]), kind)([images])
     assert fitted(images).abs().max() < 10
     assert_close(fitted.undo(fitted(images)), images, atol=1e-4, rtol=0)
+
+
+def test_runs_that_share_a_full_whitening_cache_each_get_their_own_whitening():
+    images = torch.rand(200, 3, 8, 8, generator=rng())
+    train = boildown.read((images, torch.arange(200) % 2)).train
+    splits = [train.subset(torch.arange(size)) for size in range(40, 100)]
+    with ThreadPoolExecutor(8) as runs:
+        fitted = list(runs.map(lambda split: fit_whitening(split, "zca"), splits))
+    for split, whitening in zip(splits, fitted, strict=True):
+        assert_close(whitening.mean.flatten(), torch.cat(list(split.chunks())).mean((0, 2, 3)))
 
 
 def test_spectral_whitening_is_close_to_zca_on_stationary_images():

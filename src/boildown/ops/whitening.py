@@ -27,14 +27,13 @@ class Whitening(nn.Module):
     centre: Tensor | None
     basis: Tensor | None
     scales: Tensor | None
+    matrix: Tensor | None
 
     def __init__(self, tensors: Mapping[str, Tensor]) -> None:
         super().__init__()
         for name in ("mean", "std", "colours", "gains", "centre", "basis", "scales"):
             self.register_buffer(name, tensors.get(name))
-        self.matrix: Tensor | None
-        matrix = None if self.basis is None else (self.basis * tensors["scales"]) @ self.basis.T
-        self.register_buffer("matrix", matrix, persistent=False)
+        self.register_buffer("matrix", None, persistent=False)  # Built on first use, as it takes a third of a second.
 
     @property
     def device(self) -> torch.device:
@@ -44,7 +43,10 @@ class Whitening(nn.Module):
         x = (images - self.mean) / self.std
         if self.colours is not None and self.gains is not None:
             return _filter(x, self.colours, self.gains)
-        if self.matrix is not None and self.centre is not None:
+        if self.basis is not None and self.scales is not None and self.centre is not None:
+            if self.matrix is None:
+                with torch.inference_mode(False):  # It outlives this call, so no caller's mode may colour it.
+                    self.matrix = torch.mm(self.basis * self.scales, self.basis.T, out=torch.empty_like(self.basis))
             return ((x.flatten(1) - self.centre) @ self.matrix).view(x.shape)
         return x
 

@@ -4,6 +4,7 @@ import math
 from contextlib import suppress
 
 import torch
+from filelock import FileLock
 from torch.nn import functional
 
 from boildown.core import tensorfile
@@ -34,16 +35,17 @@ def fit_whitening(split: Split, kind: str) -> Whitening:
         return compact_whitening(split, kind)
     folder = cache_folder("whitening")
     path = folder / f"{digest(split.fingerprint, split.shape, kind)}.safetensors"
-    with suppress(InputError):
-        return Whitening(tensorfile.read(path, "whitening", 1))
-    announce("Whitening", None)
-    sample = split.spread(_ZCA_SAMPLE)
-    standard = Whitening.standardising(split.chunks(sample))
-    fitted = standard.with_zca(split.chunks(sample, values=1 << 23), absolute=kind == "zca-absolute")
-    for stale in sorted(folder.glob("*.safetensors"), key=lambda file: -file.stat().st_mtime)[_ZCA_KEPT:]:
-        stale.unlink(missing_ok=True)
-    tensorfile.write(path, "whitening", 1, fitted.state_dict())
-    return Whitening(tensorfile.read(path, "whitening", 1))  # As a later run will see it, to the bit.
+    with FileLock(folder / "lock"):  # Other runs and ranks read, write and evict here too.
+        with suppress(InputError):
+            return Whitening(tensorfile.read(path, "whitening", 1))
+        announce("Whitening", None)
+        sample = split.spread(_ZCA_SAMPLE)
+        standard = Whitening.standardising(split.chunks(sample))
+        fitted = standard.with_zca(split.chunks(sample, values=1 << 23), absolute=kind == "zca-absolute")
+        for stale in sorted(folder.glob("*.safetensors"), key=lambda file: -file.stat().st_mtime)[_ZCA_KEPT:]:
+            stale.unlink()
+        tensorfile.write(path, "whitening", 1, fitted.state_dict())
+        return Whitening(tensorfile.read(path, "whitening", 1))  # As a later run will see it, to the bit.
 
 
 def suitable_whitening(split: Split) -> str:
