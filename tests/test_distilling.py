@@ -8,7 +8,9 @@ import torch
 from samples import class_folders, contents, encoded, patterns, rng, write
 
 import boildown
+from boildown.api.auditing import _pipeline
 from boildown.api.options import parse_time
+from boildown.api.planning import Request
 from boildown.engine import checkpoint, schedule
 from boildown.engine.loop import Distiller
 from boildown.evaluation.pairing import data_for
@@ -216,3 +218,31 @@ def test_evaluate_matches_classes_by_name_and_reports_balanced_accuracy(small):
 def test_the_wide_protocols(small, toy, protocol):
     result = boildown.evaluate(small, toy, protocol=protocol, network="mlp", runs=1, baseline=False)["results"][0]
     assert (result["protocol"], result["network"]) == (protocol, "mlp") and result["mean"] > 0.65
+
+
+@pytest.mark.parametrize(
+    ("seconds", "overrides", "width", "long"),
+    [
+        (None, {}, 32, False),
+        (119, {}, 32, False),
+        (120, {}, 32, True),
+        (960, {}, 64, True),
+        (None, {"steps": 2999}, 32, False),
+        (None, {"steps": "3000"}, 32, True),
+        (None, {"steps": 24_000}, 64, True),
+        (960, {"width": 8}, 8, True),
+    ],
+)
+def test_the_fast_preset_follows_the_length_of_the_run(toy, seconds, overrides, width, long):
+    settings = Request.of(2, seconds, "frepo", "pixels", "fast", False, overrides, 0, "cpu").plan(toy).settings
+    assert (settings.width, settings.decay > 0) == (width, long)
+
+
+@pytest.mark.parametrize("shape", [(8, 8), (8, 8, 3)])
+def test_the_recipe_for_long_runs_learns_and_is_what_lira_repeats(monkeypatch, shape):
+    data = boildown.read(patterns([100, 100, 100], shape))
+    with monkeypatch.context() as patch:
+        patch.setattr("boildown.api.planning.run_length", lambda *_: 1)
+        small = boildown.distill(data, ipc=20, steps=30, init="noise", check=False)
+    assert small.made_with["settings"]["decay"] > 0 and small.history[-1][1] < small.history[0][1] / 2
+    assert torch.equal(_pipeline(small, "cpu")(data, 0).images, small.images)

@@ -80,6 +80,24 @@ def test_optimiser_agrees_with_torch(kind):
     assert_close(ours, theirs)
 
 
+def test_decay_is_that_of_adamw():
+    ours, theirs = (nn.Parameter(torch.randn(5, generator=rng())) for _ in range(2))
+    optimiser = Optimiser("adam", [([ours], 0.2)], momentum=0.9, decay=0.3)
+    oracle = torch.optim.AdamW([theirs], lr=0.1, weight_decay=0.3)
+    for step in range(6):
+        ours.grad, theirs.grad = (torch.randn(5, generator=rng(step)) for _ in range(2))
+        optimiser.step(0.5)
+        oracle.step()
+    assert_close(ours, theirs)
+
+
+@pytest.mark.parametrize(("share", "changed"), [(0, 0), (0.4, 8), (1, 20)])
+def test_only_the_asked_share_of_images_is_augmented(share, changed):
+    images = torch.rand(20, 3, 8, 8, generator=rng())
+    varied = augment.augment_variously(images, "frepo", False, rng(), share)
+    assert (varied != images).flatten(1).any(1).sum() == changed
+
+
 def test_lamb_moves_a_tensor_by_its_rate_times_its_norm():
     parameter = nn.Parameter(torch.tensor([3.0, 4.0]))
     parameter.grad = torch.tensor([100.0, -1.0])

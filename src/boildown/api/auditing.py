@@ -73,12 +73,12 @@ def audit(
 def _pipeline(small: DistilledSet, device: str) -> Callable[[Data, int], DistilledSet]:
     """The run that made a set, for other data and another seed. No name in a file is ever imported."""
     made = small.made_with
-    changed = {key: made["settings"][key] for key in made.get("changed", ())}
-    network = str(changed.get("network", ""))
+    settings = {key: value for key, value in made.get("settings", {}).items() if key != "steps"}
+    network = str(settings.get("network", ""))
     if "preset" not in made or ":" in made["method"] or "own:" in network or ":" in network.removeprefix("hf:"):
         raise InputError(
             "LiRA repeats the run that made the set, which it can do only for one run of a built-in method and "
             "network. Leave --lira out."
         )
     options = {key: made[key] for key in ("ipc", "method", "form", "preset", "steps", "growing")}
-    return lambda data, seed: distill(data, set=changed, seed=seed, device=device, check=False, **options)
+    return lambda data, seed: distill(data, set=settings, seed=seed, device=device, check=False, **options)

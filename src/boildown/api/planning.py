@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
-from boildown.core.contracts import Method, MethodSettings
+from boildown.core.contracts import Method, MethodSettings, run_length
 from boildown.core.errors import InputError, choose, first_few
 from boildown.core.hardware import Hardware
 from boildown.core.plugins import import_object
@@ -116,6 +116,9 @@ class Request:
                 f"ipc={self.ipc} asks for {task.examples * task.values:,} stored values, past the limit of "
                 f"{MAX_BUDGET_VALUES:,}. Lower --ipc or --size."
             )
+        if not is_backbone(self.overrides.get("network", "")):
+            steps = MethodSettings(steps=self.overrides.get("steps", 0)).steps
+            task = replace(task, length=run_length(task, steps, self.seconds))
         task = replace(task, starts=task.classes * FORMS[self.form].starts(self._settings(task)[1], task))
         settings, form_settings = self._settings(task)
         if settings.whitening == "auto":

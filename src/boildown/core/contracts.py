@@ -25,6 +25,7 @@ class MethodSettings(Settings):
     image_lr: float = setting(0.03, "Step size for the images.", at_least=0)
     label_lr: float = setting(0.0, "Step size for the labels; 0 keeps them fixed.", at_least=0)
     momentum: float = setting(0.9, "Momentum, or Adam's first beta.", at_least=0, at_most=0.999)
+    decay: float = setting(0.0, "Pull towards zero, as a share of the step size, as in AdamW.", at_least=0, at_most=1)
     final_lr: float = setting(0.0, "Share of the step size left at the end of its cosine.", at_least=0, at_most=1)
     whitening: str = setting(
         "auto",
@@ -40,12 +41,21 @@ class MethodSettings(Settings):
     precision: str = setting("auto", "auto uses bf16 where it is native.", choices=("auto", "float32"))
 
 
+def _step_cost(task: Task) -> float:
+    """Roughly, beside a step for 100 images of 32 px."""
+    return task.values / task.shape[0] / 32**2 * (min(task.examples, 2000) + 200) / 300
+
+
 def affordable_steps(task: Task, steps: int) -> int:
     """Scale the steps that suit 100 images of 32 px on bf16 hardware, so that no default run takes hours."""
-    cost = task.values / task.shape[0] / 32**2 * (min(task.examples, 2000) + 200) / 300
     on_cpu = task.hardware.device.type == "cpu"
-    slowness = (1 if task.hardware.bf16 or not on_cpu else 1.5) * max(1, cost / (4 if on_cpu else 100))
+    slowness = (1 if task.hardware.bf16 or not on_cpu else 1.5) * max(1, _step_cost(task) / (4 if on_cpu else 100))
     return max(steps // 8, round(steps / slowness))
+
+
+def run_length(task: Task, steps: int, seconds: float | None) -> float:
+    """`Task.length`. It reads no clock, so that a resumed run gets the same answer."""
+    return steps / 3000 if seconds is None else seconds / 120 / max(1, _step_cost(task))
 
 
 class RealData(Protocol):

@@ -28,6 +28,7 @@ class Task:
     starts: int = 0  # Images that the form starts from. A compact form holds more than `examples`.
     growing: bool = False  # Whether the set will be joined by other classes.
     remembered: int = 0  # Classes that only a fixed memory holds. They are numbered after the data's.
+    length: float = 0.0  # What --time or --steps allows, in runs of about two minutes; 0 if neither is given.
 
     @property
     def outputs(self) -> int:

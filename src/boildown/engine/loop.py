@@ -61,7 +61,7 @@ class Distiller(nn.Module):
         self.targets = nn.Parameter(rows, requires_grad=settings.label_lr > 0)
         groups = form.parameter_groups(settings.image_lr) + method.parameter_groups()
         groups += [([self.targets], settings.label_lr)] if settings.label_lr else []
-        self.optimiser = Optimiser(settings.optimiser, groups, settings.momentum)
+        self.optimiser = Optimiser(settings.optimiser, groups, settings.momentum, decay=settings.decay)
 
     def get_extra_state(self) -> dict[str, Any]:
         return {"steps": self.steps, "failures": self.failures, "sampler": self.real.sampler.state_dict()}

@@ -29,6 +29,8 @@ class FRePoSettings(MethodSettings):
     platt: bool = setting(True, "Score predictions by cross-entropy at a learned temperature, not squared error.")
     flip: bool = setting(False, "Append the mirrored set to the kernel.")
     augment: str = setting("none", "Augmentation of the set before the kernel.", choices=AUGMENTATIONS)
+    augment_share: float = setting(1.0, "Share of the kernel's images that are augmented.", at_least=0, at_most=1)
+    keep_plain: bool = setting(False, "Append the set as it is to its augmented copies.")
     least_rows: int = setting(60, "A smaller set fills the kernel to this size with augmented copies.", at_least=1)
     anchor: float = setting(0.0, "Weight of each real example's distance to its class's nearest image.", at_least=0)
     pool_size: int = setting(4, "Networks in the pool; each step uses one.", at_least=1)
@@ -39,6 +41,28 @@ class FRePoSettings(MethodSettings):
     pool_augment: str = setting("frepo", "Augmentation while pool networks train.", choices=AUGMENTATIONS)
     label_scaling: bool = setting(False, "Start labels at 1/sqrt(classes/10) of their size.")
     recipe: str = setting("quick", "The protocol that the stored recipe follows.", choices=("quick", "frepo"))
+
+
+def _for_long_runs(settings: FRePoSettings, task: Task) -> FRePoSettings:
+    """A long run fits its pool closely, so the pool must be like the networks that will train on the set."""
+    settings = replace(
+        settings,
+        network="conv",
+        width=64 if task.length >= 8 else 32,
+        lifetime=300,
+        pool_every=1,
+        pool_batch=min(max(32, task.examples // 3), settings.pool_batch),
+        image_lr=0.02,
+        label_lr=0.005,
+        decay=0.015,  # Without it, gradient noise builds up wherever the loss is flat, and networks train worse.
+    )
+    if task.examples < settings.least_rows:
+        return settings
+    # Those networks see each image in many guises, and the kernel comes closer to that with two than with one.
+    doubled = task.examples < 1000
+    if task.colour:
+        return replace(settings, real_batch=512, augment_share=0.4, flip=doubled and task.mirror_safe)
+    return replace(settings, augment="frepo", ridge=1e-2, keep_plain=True) if doubled else settings
 
 
 @final
@@ -79,7 +103,7 @@ class FRePo(Method):
             ridge=1e-2 if augmented else 1e-3,
         )
         if not task.growing:
-            return settings
+            return _for_long_runs(settings, task) if task.length >= 1 and task.starts == task.examples else settings
         if task.classes >= _SELF_SUFFICIENT_CLASSES:
             return replace(settings, joint=False)
         # Images that only tell a few classes apart say little against later ones, so they must also look like their
@@ -131,11 +155,11 @@ class FRePo(Method):
     def loss(self, synthetic: Batch, real: Batch, rng: Generator) -> Loss:
         settings, network = self.settings, self.pool.current
         copies = 1 if settings.augment == "none" else math.ceil(settings.least_rows / len(synthetic))
+        copies += settings.keep_plain
         images, targets = synthetic.x.repeat(copies, 1, 1, 1), synthetic.target.repeat(copies, 1)
-        plain = len(synthetic) if settings.anchor else 0  # The anchor measures to the images as they are.
-        images = torch.cat(
-            [images[:plain], augment_variously(images[plain:], settings.augment, self.task.mirror_safe, rng)]
-        )
+        plain = len(synthetic) if settings.keep_plain or settings.anchor else 0  # The anchor measures to these.
+        varied = augment_variously(images[plain:], settings.augment, self.task.mirror_safe, rng, settings.augment_share)
+        images = torch.cat([images[:plain], varied])
         if settings.flip:
             images, targets = torch.cat([images, images.flip(3)]), targets.repeat(2, 1)
         support, features = shared_rows(self.task.hardware.world, network.embed, images), network.embed(real.x)

@@ -29,19 +29,19 @@ def augment(images: Tensor, family: str, flip: bool, rng: Generator) -> Tensor:
     return draw_view(family, flip, len(images), rng)(images)
 
 
-def augment_variously(images: Tensor, family: str, flip: bool, rng: Generator) -> Tensor:
-    """Give each of the family's operations an equal share of the images."""
+def augment_variously(images: Tensor, family: str, flip: bool, rng: Generator, share: float = 1.0) -> Tensor:
+    """Divide a random `share` of the images equally between the family's operations."""
     if family == "none" or _is_features(images) or not len(images):
         return images
     operations, order = _operations(family, flip), torch.randperm(len(images), generator=rng)
-    parts = images[onto(order, images.device)].tensor_split(len(operations))
+    chosen, rest = images.index_select(0, onto(order, images.device)).tensor_split([round(share * len(images))])
     turns = torch.randperm(len(operations), generator=rng).tolist()
     done = [
         operations[turn](part, like(torch.rand(3, len(part), generator=rng) * 2 - 1, part))
-        for turn, part in zip(turns, parts, strict=True)
+        for turn, part in zip(turns, chosen.tensor_split(len(operations)), strict=True)
         if len(part)
     ]
-    return torch.cat(done)[onto(order.argsort(), images.device)]
+    return torch.cat([*done, rest]).index_select(0, onto(order.argsort(), images.device))
 
 
 def _operations(family: str, flip: bool) -> list[Callable[[Tensor, Tensor], Tensor]]:

@@ -18,9 +18,17 @@ class Optimiser(nn.Module):
     its first use imports the compiler, which costs more than a short run's whole set-up.
     """
 
-    def __init__(self, kind: str, groups: Sequence[ParameterGroup], momentum: float, weight_decay: float = 0.0) -> None:
+    def __init__(
+        self,
+        kind: str,
+        groups: Sequence[ParameterGroup],
+        momentum: float,
+        weight_decay: float = 0.0,
+        decay: float = 0.0,
+    ) -> None:
+        """`weight_decay` joins the gradient, as an L2 penalty does. `decay` joins the step, as in AdamW."""
         super().__init__()
-        self.kind, self.momentum, self.weight_decay = kind, momentum, weight_decay
+        self.kind, self.momentum, self.weight_decay, self.decay = kind, momentum, weight_decay, decay
         self.learned = [parameter for parameters, _ in groups for parameter in parameters]
         self.rates = [rate for parameters, rate in groups for _ in parameters]
         self.count = 0
@@ -60,6 +68,8 @@ class Optimiser(nn.Module):
                 if self.weight_decay:
                     gradient = gradient.add(parameter, alpha=self.weight_decay)
                 direction = self._direction(i, parameter, gradient)
+                if self.decay:
+                    direction = direction.add(parameter, alpha=self.decay)
                 parameter.sub_(direction if usable is None else direction * usable, alpha=rate * scale)
         self.clear()
 
