@@ -2,11 +2,23 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import applications, evaluation, everything, forms, frepo, methods, reading, scale, selection
+from benchmarks import (
+    applications,
+    evaluation,
+    everything,
+    forms,
+    frepo,
+    methods,
+    race,
+    reading,
+    scale,
+    selection,
+    step,
+)
 
 BENCHMARKS = frepo.BENCHMARKS | reading.BENCHMARKS | methods.BENCHMARKS | selection.BENCHMARKS
 BENCHMARKS |= forms.BENCHMARKS | evaluation.BENCHMARKS | applications.BENCHMARKS | scale.BENCHMARKS
-BENCHMARKS |= everything.BENCHMARKS
+BENCHMARKS |= everything.BENCHMARKS | step.BENCHMARKS | race.BENCHMARKS
 
 parser = argparse.ArgumentParser(
     prog="python -m benchmarks",
@@ -20,6 +32,7 @@ parser.add_argument("--cifar", default="cifar10", help="CIFAR-10, as a name or a
 parser.add_argument("--mnist", default="mnist", help="MNIST, as a name or a path.")
 parser.add_argument("--cifar100", default="cifar100", help="CIFAR-100, as a name or a path.")
 parser.add_argument("--photos", default="imagenette", help="Class folders of JPEG photos.")
+parser.add_argument("--device", default="cpu", help="For step and race: cpu or cuda.")
 options = parser.parse_args()
 for name in options.names:
     with tempfile.TemporaryDirectory() as scratch:

@@ -1,29 +1,14 @@
-"""FRePo: the cost of a step, accuracy for the time spent, and what an export loses."""
+"""FRePo: accuracy at the default length, and what an export loses."""
 
 import re
 from argparse import Namespace
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import torch
 
 import boildown
-from benchmarks.harness import DOCS, command, percent, plain_step, publish, yard
-
-
-def step(options: Namespace, scratch: Path) -> None:
-    """One step of the paper's recipe, beside plain PyTorch. Needs no download."""
-    random = np.random.default_rng(0)
-    images = random.integers(0, 256, (70_000, 28, 28), dtype=np.uint8)
-    np.savez(scratch / "noise.npz", images=images, labels=np.arange(len(images)) % 10)
-    rows = [("Plain PyTorch", f"{yard():.2f}", "1.00", f"{plain_step()['peak_gb']:.2f}")]
-    for name, precision in (("boildown", "auto"), ("boildown, held to float32", "float32")):
-        arguments = ("--preset", "paper", "--steps", 10, "--set", f"precision={precision}", "--no-check")
-        run = command("distill", scratch / "noise.npz", "-o", scratch / f"{precision}.safetensors", *arguments)
-        seconds = run["seconds_per_step"]
-        rows.append((name, f"{seconds:.2f}", f"{seconds / yard():.2f}", f"{run['peak_gb']:.2f}"))
-    publish("step", ("One `paper` step", "Seconds", "Yards", "Peak GB"), rows)
+from benchmarks.harness import DOCS, command, percent, publish, yard
 
 
 def accuracy(options: Namespace, scratch: Path) -> None:
@@ -75,4 +60,4 @@ def exports(options: Namespace, scratch: Path) -> None:
     publish("exports", header, rows)
 
 
-BENCHMARKS = {"step": step, "accuracy": accuracy, "exports": exports}
+BENCHMARKS = {"accuracy": accuracy, "exports": exports}

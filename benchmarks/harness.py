@@ -47,25 +47,28 @@ def command(*arguments: object, env: dict[str, str] | None = None) -> dict[str, 
 
 
 @cache
-def plain_step() -> dict[str, Any]:
-    return measured("-m", "benchmarks.plain")
+def plain_step(device: str) -> dict[str, Any]:
+    return measured("-m", "benchmarks.plain", device)
 
 
-def yard() -> float:
+def yard(device: str = "cpu") -> float:
     """Seconds for one plain FRePo step on this machine."""
-    return plain_step()["seconds"]
+    return plain_step(device)["seconds"]
 
 
 def percent(score: dict[str, Any]) -> str:
     return f"{100 * score['mean']:.1f}" + (f" ± {100 * score['std']:.1f}" if score["runs"] > 1 else "")
 
 
-def publish(name: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Print a table, and put it between the markers of its name in the docs."""
+def publish(name: str, header: Sequence[str], rows: Iterable[Sequence[object]], device: str = "cpu") -> None:
+    """Print a table, and put a CPU's between the markers of its name in the docs."""
     lines = [header, ["---"] * len(header), *rows]
     precision = "bf16" if Hardware.detect("cpu").bf16 else "float32"
     machine = f"{torch.get_num_threads()} {torch.backends.cpu.get_cpu_capability()} cores, {precision}"
     text = "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
+    if device != "cpu":
+        print(f"{text}\n\n{torch.cuda.get_device_name(device)}, torch {torch.__version__}", flush=True)
+        return
     text += f"\n\n`python -m benchmarks {name}`: {machine}, torch {torch.__version__}; a yard was {yard():.1f} s."
     print(text, flush=True)
     block = re.compile(rf"(<!-- {name} -->\n).*?(<!-- end -->)", re.DOTALL)

@@ -9,6 +9,7 @@ from boildown.core.hardware import Hardware
 from boildown.core.recipe import Recipe, dc_recipe, frepo_recipe, quick_recipe
 from boildown.core.task import Batch, centred_targets
 from boildown.networks import network as wrapper
+from boildown.networks import winograd
 from boildown.networks.catalogue import ARCHITECTURES, build_network
 from boildown.networks.layers import InstanceNorm, Pool
 from boildown.training.pool import ModelPool
@@ -58,6 +59,32 @@ def test_instance_norm_and_its_two_derivatives_agree_with_torch():
 def test_pool_is_average_pooling():
     x = torch.randn(2, 3, 5, 7, generator=rng())
     assert_close(Pool()(x), functional.avg_pool2d(x, 2))
+
+
+@pytest.mark.parametrize(("height", "width"), [(4, 4), (8, 12), (7, 8)])
+def test_winograd_gives_the_values_and_gradients_of_direct_convolution(monkeypatch, height, width):
+    monkeypatch.setattr(winograd, "_gains", lambda _: True)
+    layer = winograd.Conv3x3(128, 5)
+    x = torch.randn(70, 128, height, width, generator=rng(), requires_grad=True)
+    assert layer.weights_for(x) is not None
+    ours, theirs = layer(x), functional.conv2d(x, layer.weight, layer.bias, padding=1)
+    assert_close(ours, theirs, atol=1e-4, rtol=0)
+    for found, wanted in zip(
+        *(torch.autograd.grad(y.square().sum(), (x, layer.weight)) for y in (ours, theirs)), strict=True
+    ):
+        assert (found - wanted).norm() < 1e-4 * wanted.norm()
+
+
+def test_transformed_weights_never_outlive_a_pass(monkeypatch):
+    network = build_network("conv", 64, (3, 32, 32), 2, CPU, rng()).frozen()
+    x = torch.randn(64, 3, 32, 32, generator=rng())
+    monkeypatch.setattr(winograd, "_gains", lambda _: True)
+    network.embed(x)
+    network.reset(rng(1))
+    few, many = network.features(x[:2]), network.embed(x)
+    monkeypatch.setattr(winograd, "_gains", lambda _: False)
+    assert torch.equal(few, network.features(x[:2]))
+    assert_close(many, network.embed(x), atol=1e-4, rtol=0)
 
 
 def test_chunks_and_recomputation_change_neither_features_nor_gradients(monkeypatch):

@@ -7,6 +7,7 @@ from torch import nn
 from boildown.core.task import Shape
 from boildown.networks.batchnorm import BatchNorm
 from boildown.networks.layers import InstanceNorm, Pool
+from boildown.networks.winograd import Conv3x3
 
 
 def depth_for(shape: Shape) -> int:
@@ -32,7 +33,7 @@ def frepo_conv(shape: Shape, width: int, norm: str = "none") -> nn.Module:
             layers.append(BatchNorm(channels, momentum=0.9))  # The authors' 0.1 is in Flax's convention.
         elif norm == "instance":
             layers.append(InstanceNorm(channels))
-        layers += [nn.Conv2d(channels, 2 * channels, 3, padding=1), nn.ReLU(inplace=True), Pool()]
+        layers += [Conv3x3(channels, 2 * channels), nn.ReLU(inplace=True), Pool()]
     return nn.Sequential(*layers)
 
 

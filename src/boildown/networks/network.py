@@ -13,6 +13,7 @@ from boildown.core.hardware import Hardware, autocast
 from boildown.core.randomness import as_global
 from boildown.core.task import Shape
 from boildown.core.world import World
+from boildown.networks import winograd
 from boildown.networks.batchnorm import BatchNorm
 
 # The first feature map of a chunk, in bytes, on a GPU and on a CPU, where it should stay in cache.
@@ -65,7 +66,8 @@ class Network(nn.Module):
         chunks = x.split(self.chunk(x))
         if x.requires_grad and len(x) * self._map_bytes() > _KEPT_BYTES[x.is_cpu]:
             return torch.cat([checkpoint(self.features, chunk, use_reentrant=False) for chunk in chunks])
-        return torch.cat([self.features(chunk) for chunk in chunks])
+        with nullcontext() if self.bf16 else winograd.fixed_weights(self.body, x):
+            return torch.cat([self.features(chunk) for chunk in chunks])
 
     def chunk(self, x: Tensor) -> int:
         """How many images of `x` to pass at once, in pieces of even size."""

@@ -1,0 +1,71 @@
+"""How soon the default recipe reaches FRePo's published accuracy, and what more time buys."""
+
+from argparse import Namespace
+from pathlib import Path
+
+from benchmarks.harness import DOCS, command, percent, publish, yard
+
+
+def _scored(data: str, path: Path, *arguments: object, device: str = "cpu") -> tuple[dict, dict]:
+    run = command("distill", data, "-o", path, "--overwrite", "--no-check", "--device", device, *arguments)
+    return run, _score(data, path, "quick", 2, device)
+
+
+def _score(data: str, path: Path, protocol: str, runs: int, device: str) -> dict:
+    arguments = ("--protocol", protocol, "--runs", runs, "--no-baseline", "--device", device)
+    return command("evaluate", path, data, *arguments)["results"][0]
+
+
+def race(options: Namespace, scratch: Path) -> None:
+    """Default settings beside FRePo's published figures, under its protocol. Takes --device."""
+    cases = [
+        ("MNIST", options.mnist, 1, 93.0, 40, 6000),
+        ("Fashion-MNIST", options.fashion, 1, 75.6, 40, 6000),
+        ("CIFAR-10", options.cifar, 1, 46.8, 50, 6000),
+        ("Fashion-MNIST", options.fashion, 10, 86.2, 50, 6000),
+        ("CIFAR-10", options.cifar, 10, 65.5, 550, 24_000),
+    ]
+    rows, path, device = [], scratch / "set.safetensors", options.device
+    for name, data, ipc, published, yards, gpu_steps in cases:
+        length = ("--time", yards * yard()) if device == "cpu" else ("--steps", gpu_steps)
+        run, quick = _scored(data, path, "--ipc", ipc, *length, device=device)
+        wide = _score(data, path, "frepo", 2 if ipc == 1 else 1, device)
+        effort = f"{run['seconds'] / yard(device):.0f}", f"{run['seconds']:.0f}", f"{run['steps']:,}"
+        rows.append((name, ipc, *effort, percent(quick), percent(wide), published))
+        print(*rows[-1], flush=True)
+    publish("race", ("Data", "ipc", "Yards", "Seconds", "Steps", "`quick`", "`frepo`", "Published"), rows, device)
+
+
+def curve(options: Namespace, scratch: Path) -> None:
+    """Accuracy against time on CIFAR-10 at ipc 10, for both presets. Draws docs/race.png."""
+    from matplotlib.figure import Figure
+
+    lengths, rows = (3, 12, 48), []
+    figure = Figure(figsize=(6, 3.4), layout="constrained")
+    axes = figure.subplots()
+    for preset in ("fast", "paper"):
+        arguments = (options.cifar, scratch / "set.safetensors", "--preset", preset, "--time")
+        scores = [_scored(*arguments, yards * yard())[1] for yards in lengths]
+        axes.plot(lengths, [100 * score["mean"] for score in scores], marker="o", label=f"--preset {preset}")
+        rows.append((f"`{preset}`", *map(percent, scores)))
+    axes.set(title="CIFAR-10, ipc 10", xlabel="Time, yards", ylabel="Accuracy under quick, %", xscale="log")
+    axes.set_xticks(lengths, map(str, lengths))
+    axes.minorticks_off()
+    axes.grid(alpha=0.3)
+    axes.legend()
+    figure.savefig(DOCS / "race.png", dpi=100)
+    publish("curve", ("Preset", *(f"{yards} yards" for yards in lengths)), rows)
+
+
+def untuned(options: Namespace, scratch: Path) -> None:
+    """A short and a long run on two datasets that played no part in tuning."""
+    rows = []
+    for name, data, ipc in (("CIFAR-100", options.cifar100, 1), ("Photos", options.photos, 10)):
+        scores = [
+            _scored(data, scratch / "set.safetensors", "--ipc", ipc, "--time", limit)[1] for limit in ("30s", "2m")
+        ]
+        rows.append((name, ipc, *map(percent, scores)))
+    publish("untuned", ("Data", "ipc", "30 s", "2 min"), rows)
+
+
+BENCHMARKS = {"race": race, "curve": curve, "untuned": untuned}
