@@ -19,11 +19,11 @@ def _score(data: str, path: Path, protocol: str, runs: int, device: str) -> dict
 def race(options: Namespace, scratch: Path) -> None:
     """Default settings beside FRePo's published figures, under its protocol. Takes --device."""
     cases = [
-        ("MNIST", options.mnist, 1, 93.0, 40, 6000),
-        ("Fashion-MNIST", options.fashion, 1, 75.6, 40, 6000),
+        ("MNIST", options.mnist, 1, 93.0, 50, 6000),
+        ("Fashion-MNIST", options.fashion, 1, 75.6, 50, 6000),
         ("CIFAR-10", options.cifar, 1, 46.8, 50, 6000),
         ("Fashion-MNIST", options.fashion, 10, 86.2, 50, 6000),
-        ("CIFAR-10", options.cifar, 10, 65.5, 550, 24_000),
+        ("CIFAR-10", options.cifar, 10, 65.5, 750, 24_000),
     ]
     rows, path, device = [], scratch / "set.safetensors", options.device
     for name, data, ipc, published, yards, gpu_steps in cases:

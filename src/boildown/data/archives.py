@@ -1,5 +1,6 @@
 """Unpack a zip or tar archive, inside one folder and within limits."""
 
+import os
 import shutil
 import stat
 import tarfile
@@ -21,20 +22,23 @@ Member = tuple[str, int, Callable[[], IO[bytes] | None]]
 def unpack(archive: Path, folder: Path) -> int:
     """Write the archive's plain files under `folder`, and return how many links and devices were left out."""
     left_out = total = 0
+    made, inside = set(), os.path.join(folder, "")  # Plain text, as pathlib would take a third of the time.
     for count, (name, size, open_member) in enumerate(_members(archive), start=1):
         total += size
         check_expansion(archive, total)
         if count > MAX_ARCHIVE_FILES:
             raise InputError(f"{archive.name} is past the limit of {MAX_ARCHIVE_FILES:,} files. Unpack it yourself.")
         parts = name.replace("\\", "/").split("/")  # Some Windows tools write backslashes.
-        target = folder.joinpath(*parts)
-        if ".." in parts or not parts[0] or not target.is_relative_to(folder):
+        target = os.path.join(folder, *parts)
+        if ".." in parts or not parts[0] or not target.startswith(inside):
             raise InputError(f"{archive.name} holds {name!r}, which points outside the archive. Pack it again.")
         if (source := open_member()) is None:
             left_out += 1
             continue
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with source, target.open("wb") as file:
+        if (parent := os.path.dirname(target)) not in made:
+            os.makedirs(parent, exist_ok=True)
+            made.add(parent)
+        with source, open(target, "wb") as file:
             shutil.copyfileobj(source, file)
         if count % 256 == 0:
             announce("Unpacking", None, f"{count:,} files")

@@ -33,7 +33,7 @@ class Whitening(nn.Module):
         super().__init__()
         for name in ("mean", "std", "colours", "gains", "centre", "basis", "scales"):
             self.register_buffer(name, tensors.get(name))
-        self.register_buffer("matrix", None, persistent=False)  # Built on first use, as it takes a third of a second.
+        self.register_buffer("matrix", None, persistent=False)  # Built on first use: many runs never need it.
 
     @property
     def device(self) -> torch.device:
@@ -45,9 +45,9 @@ class Whitening(nn.Module):
             return _filter(x, self.colours, self.gains)
         if self.basis is not None and self.scales is not None and self.centre is not None:
             if self.matrix is None:
-                with torch.inference_mode(False):  # It outlives this call, so no caller's mode may colour it.
-                    self.matrix = torch.mm(self.basis * self.scales, self.basis.T, out=torch.empty_like(self.basis))
-            return ((x.flatten(1) - self.centre) @ self.matrix).view(x.shape)
+                with torch.inference_mode(False):  # It outlives this call, and later ones may need gradients.
+                    self.matrix = _row_products(self.basis * self.scales, self.basis)
+            return _row_products(x.flatten(1) - self.centre, self.matrix).view(x.shape)  # The matrix is symmetric.
         return x
 
     def undo(self, whitened: Tensor) -> Tensor:
@@ -91,13 +91,22 @@ class Whitening(nn.Module):
         count, total, products = 0, torch.zeros(()), torch.zeros(())
         for images in chunks:
             rows = ((images - self.mean) / std).flatten(1)
-            count, total, products = count + len(rows), total + rows.sum(0), products + rows.T @ rows
+            columns = rows.T.contiguous()
+            count, total, products = count + len(rows), total + rows.sum(0), products + _row_products(columns, columns)
         centre = total / count * centred
         power, basis = torch.linalg.eigh(products / count - centre[:, None] * centre)
         scales = _gains(power, absolute)
         if not absolute:
             scales[: max(0, len(scales) - count)] = 1  # Directions that so few images cannot span are left alone.
         return Whitening({"mean": self.mean, "std": std, "centre": centre, "basis": basis, "scales": scales})
+
+
+def _row_products(left: Tensor, right: Tensor) -> Tensor:
+    """left @ right.T. On AMD processors oneDNN is up to 2.5 times as fast as the BLAS that `@` calls."""
+    plain = left.requires_grad or left.dtype != torch.float32 or not len(left)
+    if plain or not (left.is_cpu and torch.backends.mkldnn.is_available()):
+        return left @ right.T
+    return nn.functional.linear(left.to_mkldnn(), right).to_dense()
 
 
 def _gains(power: Tensor, absolute: bool) -> Tensor:
