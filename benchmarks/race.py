@@ -23,7 +23,7 @@ def race(options: Namespace, scratch: Path) -> None:
         ("Fashion-MNIST", options.fashion, 1, 75.6, 50, 6000),
         ("CIFAR-10", options.cifar, 1, 46.8, 50, 6000),
         ("Fashion-MNIST", options.fashion, 10, 86.2, 50, 6000),
-        ("CIFAR-10", options.cifar, 10, 65.5, 750, 24_000),
+        ("CIFAR-10", options.cifar, 10, 65.5, 700, 24_000),
     ]
     rows, path, device = [], scratch / "set.safetensors", options.device
     for name, data, ipc, published, yards, gpu_steps in cases:

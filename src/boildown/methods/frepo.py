@@ -48,6 +48,7 @@ def _for_long_runs(settings: FRePoSettings, task: Task) -> FRePoSettings:
     settings = replace(
         settings,
         network="conv",
+        whitening="zca" if task.colour else settings.whitening,
         width=64 if task.length >= 8 else 32,
         lifetime=300,
         pool_every=1,
