@@ -40,7 +40,7 @@ def curve(options: Namespace, scratch: Path) -> None:
     """Accuracy against time on CIFAR-10 at ipc 10, for both presets. Draws docs/race.png."""
     from matplotlib.figure import Figure
 
-    lengths, rows = (3, 12, 48), []
+    lengths, rows = (3, 12, 50), []
     figure = Figure(figsize=(6, 3.4), layout="constrained")
     axes = figure.subplots()
     for preset in ("fast", "paper"):
