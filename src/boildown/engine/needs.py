@@ -36,6 +36,7 @@ def estimate(plan: Plan, method: Method | None) -> Needs:
     decoded = task.starts
     used = min(decoded, max(settings.max_examples, task.classes) if settings.max_examples else decoded)
     used = max(used + min(used, len(plan.memory or ())), getattr(settings, "least_rows", 0))
+    used *= (1 + getattr(settings, "flip", False)) * (1 + getattr(settings, "keep_plain", False))
     real = max(min(g.real * (len(g.classes) if g.draw == "per-class" else 1), sum(task.counts)) for g in method.groups)
     state = sum(tensor.nbytes for tensor in (*method.parameters(), *method.buffers()))
     memory = _RUNTIME_BYTES + state + 4 * stored + 4 * decoded * (6 * task.values + 3 * task.outputs)
