@@ -22,7 +22,7 @@ Member = tuple[str, int, Callable[[], IO[bytes] | None]]
 def unpack(archive: Path, folder: Path) -> int:
     """Write the archive's plain files under `folder`, and return how many links and devices were left out."""
     left_out = total = 0
-    made, inside = set(), os.path.join(folder, "")  # Plain text, as pathlib would take a third of the time.
+    made, inside = set(), os.path.join(folder, "")  # Plain text, as pathlib is slow for so many small files.
     for count, (name, size, open_member) in enumerate(_members(archive), start=1):
         total += size
         check_expansion(archive, total)

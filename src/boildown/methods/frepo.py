@@ -49,7 +49,7 @@ def _for_long_runs(settings: FRePoSettings, task: Task) -> FRePoSettings:
         settings,
         network="conv",
         whitening="zca" if task.colour else settings.whitening,
-        width=64 if task.length >= 8 else 32,
+        width=64 if task.length >= 8 else settings.width,
         lifetime=300,
         pool_every=1,
         pool_batch=min(max(32, task.examples // 3), settings.pool_batch),

@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
-from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
@@ -160,16 +159,10 @@ def _pixel_layout(tables: list[Table]) -> Layout:
     return Layout("table of pixels", {split: chain(*blocks) for split, blocks in splits.items()})
 
 
-def _as_text(cells: Sequence[str]) -> str:
-    return " ".join(cells if all(cells) else [cell or "blank" for cell in cells]).replace(",", ".")
-
-
 def _pixel_blocks(table: Table, split: str) -> Iterator[Block]:
     rows = ((label, row) for own, label, row in table.rows() if own == split)
-    first, end = table.pixels[0], table.pixels[-1] + 1
-    pixels = itemgetter(slice(first, end)) if table.pixels == list(range(first, end)) else itemgetter(*table.pixels)
     while chunk := list(islice(rows, 512)):
-        texts = [_as_text(pixels(cells)) for _, (_, cells) in chunk]
+        texts = [" ".join([cells[i] or "blank" for i in table.pixels]).replace(",", ".") for _, (_, cells) in chunk]
         try:
             values = np.loadtxt(texts, np.float32, comments=None, ndmin=2)
         except ValueError as error:
