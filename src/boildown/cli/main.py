@@ -12,6 +12,7 @@ from typer import Argument, Option
 
 import boildown
 from boildown.cli import views
+from boildown.cli.inspection import inspected
 from boildown.cli.session import perform
 
 app = typer.Typer(
@@ -166,7 +167,7 @@ def inspect(
     as_json: AsJson = False,
 ) -> None:
     """Show what a dataset or a set holds."""
-    perform(lambda: boildown.inspect(source, size=size, test=test), views.inspected, as_json)
+    perform(lambda: boildown.inspect(source, size=size, test=test), inspected, as_json)
 
 
 @app.command()

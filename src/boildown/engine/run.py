@@ -28,7 +28,8 @@ from boildown.inits import SELECTORS
 from boildown.networks.pretrained import is_backbone
 from boildown.ops.whitening import Whitening
 from boildown.samplers import SAMPLERS
-from boildown.sets.distilled import DistilledSet, Origin
+from boildown.sets.distilled import DistilledSet
+from boildown.sets.origin import Origin
 from boildown.training.backbone import Backbone
 from boildown.training.preprocessing import compact_whitening, fit_whitening
 from boildown.training.stream import RealStream
@@ -142,7 +143,6 @@ def _finished(plan: Plan, data: Data, distiller: Distiller) -> DistilledSet:
 def _as_set(
     plan: Plan, data: Data, codes: dict[str, Tensor], labels: Tensor, whitening: Whitening, recipe: Recipe, steps: int
 ) -> DistilledSet:
-    thresholds = data.corpus.thresholds and data.corpus.thresholds + [0] * plan.task.remembered
     return DistilledSet(
         classes=all_classes(data.classes, plan.memory),
         shape=data.shape,
@@ -153,6 +153,6 @@ def _as_set(
         whitening={name: tensor.cpu() for name, tensor in whitening.state_dict().items()},
         pixel_range=data.corpus.pixel_range,
         recipe=probe_recipe(plan.settings.network) if is_backbone(plan.settings.network) else recipe,
-        origin=Origin([data.train.fingerprint], thresholds),
+        origin=Origin.of(data, plan.task.outputs),
         made_with=plan.record() | {"steps": steps, "source_bytes": len(data.train) * data.train.part.pixels[0].nbytes},
     )

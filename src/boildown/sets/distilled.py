@@ -23,19 +23,12 @@ from boildown.networks.catalogue import resolve_network
 from boildown.networks.pretrained import is_backbone
 from boildown.ops.whitening import Whitening
 from boildown.sets.grid import grid_png
+from boildown.sets.origin import Origin
 from boildown.training.backbone import Backbone
 from boildown.training.stream import Front
 from boildown.training.trainer import Classifier, Trainer
 
 FORMAT_VERSION = 1
-
-
-@dataclass(frozen=True)
-class Origin:
-    """Which images a set was made from, so that it is never scored on them. It holds no path."""
-
-    fingerprints: list[str]  # Of the training splits.
-    holdout: list[int] | None  # Each class's threshold, if the test split was held out.
 
 
 @dataclass(eq=False, repr=False)
@@ -149,7 +142,7 @@ _STORED = ("classes", "shape", "form", "codes", "labels", "learned", "whitening"
 def _assembled(content: Mapping[str, Any]) -> DistilledSet:
     parts = {name: content[name] for name in _STORED}
     parts |= {name: tuple(parts[name]) for name in ("shape", "pixel_range")}
-    loaded = DistilledSet(**parts, recipe=Recipe(**content["recipe"]), origin=Origin(**content["origin"]))
+    loaded = DistilledSet(**parts, recipe=Recipe(**content["recipe"]), origin=Origin.stored(content["origin"]))
     if loaded.images.shape != (len(loaded), *loaded.shape) or loaded.images.dtype != torch.float32:
         raise TypeError("its images do not match its labels")
     return loaded

@@ -16,7 +16,8 @@ from boildown.core.recipe import dc_recipe, quick_recipe
 from boildown.data.dataset import Data
 from boildown.data.limits import check_expansion
 from boildown.ops.whitening import Whitening
-from boildown.sets.distilled import DistilledSet, Origin
+from boildown.sets.distilled import DistilledSet
+from boildown.sets.origin import Origin
 from boildown.training.preprocessing import compact_whitening
 
 log = logging.getLogger(__name__)
@@ -88,7 +89,7 @@ class Foreign:
             whitening=compact_whitening(data.train, whitening).state_dict(),
             pixel_range=data.corpus.pixel_range,
             recipe=quick_recipe(data.shape[0]) if self.source == "rfad" else dc_recipe(lr or self.lr or 0.01),
-            origin=Origin([data.train.fingerprint], None),
+            origin=Origin.of(data, classes),
             made_with=made | {"settings": {"whitening": whitening}},
         )
 

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from boildown.core.errors import InputError
-from boildown.sets.distilled import DistilledSet, Origin
+from boildown.sets.distilled import DistilledSet
+from boildown.sets.origin import Origin
 
 
 def widened(small: DistilledSet, classes: list[str]) -> tuple[Tensor, Tensor]:
@@ -41,19 +42,8 @@ def merge_sets(sets: Sequence[DistilledSet]) -> DistilledSet:
         whitening=first.whitening,
         pixel_range=(min(small.pixel_range[0] for small in sets), max(small.pixel_range[1] for small in sets)),
         recipe=first.recipe,
-        origin=_origin(sets, classes),
+        origin=Origin.joined(
+            [(small.origin, small.classes, small.labels.unique().tolist()) for small in sets], classes
+        ),
         made_with={"method": "merge", "ipc": int(labels.bincount().max()), "parts": parts},
     )
-
-
-def _origin(sets: Sequence[DistilledSet], classes: list[str]) -> Origin:
-    """An image stays held out only if every set with its class held it out."""
-    fingerprints = list(dict.fromkeys(mark for small in sets for mark in small.origin.fingerprints))
-    if all(small.origin.holdout is None for small in sets):
-        return Origin(fingerprints, None)
-    lowest: dict[str, int] = {}
-    for small in sets:
-        for c in small.labels.unique().tolist():
-            name, threshold = small.classes[c], small.origin.holdout[c] if small.origin.holdout else 0
-            lowest[name] = min(threshold, lowest.get(name, threshold))
-    return Origin(fingerprints, [lowest.get(name, 0) for name in classes])

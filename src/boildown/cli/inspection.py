@@ -1,0 +1,34 @@
+"""What `inspect` found, as people read it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from boildown.cli.text import say, table
+
+_MOST_ROWS = 50
+
+
+def _shape(shape: Sequence[int]) -> str:
+    return f"{shape[2]}x{shape[1]} {'colour' if shape[0] == 3 else 'grey'}"
+
+
+def inspected(result: dict[str, Any]) -> None:
+    classes = result["classes"]
+    if result["kind"] == "set":
+        say(f"A set of {result['examples']:,} {_shape(result['shape'])} images in {len(classes):,} classes.")
+        say(f"Stored as {result['form']}: {result['stored_values']:,} values, {result['bytes']:,} bytes.")
+        made = (f"{key} {result[key]}" for key in ("method", "preset", "ipc", "steps", "seed") if key in result)
+        say(f"Made with {', '.join(made)}. Labels are {'learned' if result['learned_labels'] else 'fixed'}.")
+        columns = {"images": result["per_class"]}
+    else:
+        say(f"Read as {result['kind']}: {_shape(result['shape'])} images in {len(classes):,} classes.")
+        say(f"Stored in the cache: {result['cached_bytes']:,} bytes.")
+        for reason, count in result["skipped_by_reason"].items():
+            say(f"Skipped {reason}: {count:,}.")
+        if result["held_out"]:
+            say("The source has no test split, so one was held out.")
+        columns = result["splits"]
+    rows = [(name, *(f"{counts[name]:,}" for counts in columns.values())) for name in classes[:_MOST_ROWS]]
+    if len(classes) > _MOST_ROWS:
+        rows.append((f"({len(classes) - _MOST_ROWS:,} more: see --json)",))
+    table(("Class", *columns), [*rows, ("(all)", *(f"{sum(counts.values()):,}" for counts in columns.values()))])
