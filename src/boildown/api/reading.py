@@ -59,6 +59,8 @@ def inspect(source: Any, *, size: SizeOption = None, test: Any = None) -> dict[s
         "held_out": corpus.thresholds is not None,
         "skipped": sum(corpus.skipped.values()),
         "skipped_by_reason": corpus.skipped,
+        "resized_from": corpus.resized_from,
+        "notes": corpus.notes,
         "cached_bytes": sum({id(part.pixels): part.pixels.nbytes for part in corpus.parts.values()}.values()),
     }
 

@@ -57,6 +57,8 @@ class Corpus:
     skipped: dict[str, int] = field(default_factory=dict)
     thresholds: list[int] | None = None  # How the test split was held out, if it was.
     rescaled: bool = False  # Whether the images were scaled to the default size.
+    resized_from: str | None = None  # Such as "500x375" or "mixed sizes".
+    notes: list[str] = field(default_factory=list)  # Sentences on what the reader left out or assumed.
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -79,5 +81,5 @@ class Corpus:
             pixels = np.memmap(folder / f"{split}.pixels", about["dtype"], "r", shape=tuple(about["shape"]))
             labels, hashes = np.load(folder / f"{split}.npy")
             parts[split] = Part(np.asarray(pixels), about["scale"], np.arange(len(labels)), labels, hashes)
-        pixel_range = tuple(index["pixel_range"])
-        return Corpus(index["kind"], index["classes"], parts, pixel_range, index["skipped"], None, index["rescaled"])
+        told = {key: index[key] for key in ("skipped", "rescaled", "resized_from", "notes") if key in index}
+        return Corpus(index["kind"], index["classes"], parts, tuple(index["pixel_range"]), **told)

@@ -17,12 +17,19 @@ log = logging.getLogger(__name__)
 
 def open_source(source: Any, size: Size | None, test: Any = None, lone_class: bool = False) -> Corpus:
     """Read `source`. Its test split is `test`, its own, or else a stratified hold-out."""
-    corpus = _trainable(_read(source, size), lone_class)
+    corpus = _trainable(_noted(_read(source, size)), lone_class)
     if test is not None:
-        corpus, extra = rejoin(corpus), rejoin(_read(test, corpus.shape[1:]))
+        corpus, extra = rejoin(corpus), rejoin(_noted(_read(test, corpus.shape[1:])))
         part = (extra.test or extra.parts["train"]).relabelled(extra.classes, corpus.classes, "The test data")
-        return replace(corpus, parts={"train": corpus.parts["train"], "test": part})
+        notes = list(dict.fromkeys(corpus.notes + extra.notes))
+        return replace(corpus, parts={"train": corpus.parts["train"], "test": part}, notes=notes)
     return hold_out(corpus) if len(corpus.parts) == 1 else corpus
+
+
+def _noted(corpus: Corpus) -> Corpus:
+    for note in corpus.notes:
+        log.warning("%s", note)
+    return corpus
 
 
 def _read(source: Any, size: Size | None) -> Corpus:
