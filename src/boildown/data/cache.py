@@ -22,7 +22,7 @@ from boildown.data.layout import Layout
 from boildown.data.listing import list_source, stamp_of
 from boildown.data.sizes import Size
 
-_VERSION = 1  # Raise it when the same source would be read to different pixels.
+_VERSION = 2  # Raise it when the same source would be read to different pixels.
 _DAMAGE = (
     *(OSError, EOFError, ValueError, KeyError, NotImplementedError),
     *(zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, pickle.UnpicklingError),

@@ -1,8 +1,7 @@
 """The one streaming path from any layout to pixels on disk."""
 
 import json
-import re
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from itertools import chain, islice
@@ -15,8 +14,10 @@ from boildown.core.errors import InputError
 from boildown.core.progress import announce
 from boildown.data import pictures
 from boildown.data.arrays import channels_first, label_value, label_vector
+from boildown.data.classes import doubts, name_classes
 from boildown.data.layout import Block, Encoded, Layout
 from boildown.data.limits import MAX_CLASSES
+from boildown.data.scale import settle, shared_white
 from boildown.data.sizes import Size, checked, default_size
 from boildown.data.spool import Spool, stack
 from boildown.data.workers import core_count, decoding_pool
@@ -24,102 +25,110 @@ from boildown.data.workers import core_count, decoding_pool
 
 def ingest(layout: Layout, size: Size | None, folder: Path) -> None:
     """Fill `folder` with what `Corpus.open` maps."""
-    splits = layout.splits
+    splits, files = layout.splits, layout.files
     if "train" not in splits:
         if len(splits) > 1:
             raise InputError(f"Found the splits {sorted(splits)} but none for training. Name one of them train.")
-        splits = {"train": next(iter(splits.values()), ())}
-    spools: dict[str, Spool] = {}
-    labels, rescaled = {}, False
-    found: dict[str, int] = {}
+        splits, files = {"train": next(iter(splits.values()), ())}, {"train": next(iter(files.values()), [])}
+    spools, labels, groups = {}, {}, {}
+    sizing: dict[str, Any] = {}
+    numbering = _Numbering(layout)
     with pictures.own_pixel_limit():
         for split in sorted(splits, key=lambda name: name != "train"):
-            blocks: Iterator[Block] = _labelled(splits[split], layout, found)
+            blocks = numbering.blocks(splits[split], split)
             if (first := next(blocks, None)) is None:
                 if split == "train":
                     raise InputError("Found no labelled training images. Check the path, and that labels are there.")
                 continue
-            if size is None:
-                size, rescaled = _own_size(layout.sample or first.images)
+            if split == "train" or size is None:
+                size, sizing = _sized(layout.sample or first.images, size)
             spools[split] = Spool(folder / f"{split}.pixels")
-            labels[split] = _drain(chain([first], blocks), size, spools[split])
-    classes = _ordered(found, layout.names)
-    renumber = np.argsort([found[name] for name in classes])
+            labels[split], groups[split] = _drain(chain([first], blocks), size, spools[split])
+    classes = name_classes(list(numbering.labels), labels, layout)
+    for split in spools.keys() - labels.keys():
+        spools.pop(split).path.unlink()
     for split, spool in spools.items():
-        np.save(folder / f"{split}.npy", np.stack([renumber[labels[split]], np.array(spool.hashes, np.int64)]))
-    (folder / "index.json").write_text(json.dumps(_index(layout, classes, spools) | {"rescaled": rescaled}))
+        np.save(folder / f"{split}.npy", np.stack([labels[split], np.array(spool.hashes, np.int64)]))
+        if numbering.groups:
+            np.save(folder / f"{split}.groups.npy", groups[split])
+        if files.get(split):
+            (folder / f"{split}.files.json").write_text(json.dumps(files[split]))
+    layout.notes += doubts(classes, labels["train"], np.array(spools["train"].hashes, np.int64))
+    index = {"kind": layout.kind, "classes": classes, **sizing, **_scaled(spools, layout)}
+    index |= {"skipped": dict(+layout.skipped), "notes": list(dict.fromkeys(layout.notes))}
+    (folder / "index.json").write_text(json.dumps(index))
 
 
-def _index(layout: Layout, classes: list[str], spools: dict[str, Spool]) -> dict[str, Any]:
-    train = spools["train"]
-    parts = {
-        split: {
-            "dtype": spool.dtype.name,
-            "shape": [spool.count, *spool.shape],
-            "scale": (train if spool.dtype == train.dtype else spool).scale(),
-        }
-        for split, spool in spools.items()
-    }
-    pixel_range = [min(0.0, train.low / train.scale()), max(1.0, train.high / train.scale())]
-    skipped = dict(+layout.skipped)
-    return {"kind": layout.kind, "classes": classes, "parts": parts, "pixel_range": pixel_range, "skipped": skipped}
+def _scaled(spools: dict[str, Spool], layout: Layout) -> dict[str, Any]:
+    pixels = {split: spool.mapped() for split, spool in spools.items()}
+    scales = {split: settle(own, split) for split, own in pixels.items()}
+    train, parts = scales["train"], {}
+    for split, own in pixels.items():
+        white, _, strays = scales[split]
+        if strays:
+            layout.notes.append(f"Clipped pixel values far outside the range of the {split} split: {strays:,}.")
+        if split != "train":
+            white = shared_white(pixels["train"], train.white, own, white, f"The {split} split")
+        parts[split] = {"dtype": own.dtype.name, "shape": own.shape, "scale": white}
+    return {"parts": parts, "pixel_range": train.pixel_range}
 
 
-def _own_size(images: np.ndarray | Sequence[Any]) -> tuple[Size, bool]:
-    """The default size, and whether most images have to be scaled to it."""
-    if isinstance(images, np.ndarray) or isinstance(images[0], np.ndarray):
-        sizes = {pictures.size_of(image) for image in images[:64]}
-        if len(sizes) == 1:  # Whoever made an array has chosen its size already.
-            return checked(sizes.pop()), False
-    size = default_size(sample := [pictures.size_of(image) for image in images])
-    return size, 2 * sample.count(size) < len(sample)
+def _sized(images: np.ndarray | Sequence[Any], size: Size | None) -> tuple[Size, dict[str, Any]]:
+    """The size to read at, whether most images are scaled to it by default, and the size that they had."""
+    arrays = isinstance(images, np.ndarray) or isinstance(images[0], np.ndarray)
+    sample = [pictures.size_of(image) for image in (images[:64] if arrays else images)]
+    sizes, by_default = set(sample), size is None
+    # Whoever made an array has chosen its size already.
+    size = size or (checked(sample[0]) if arrays and len(sizes) == 1 else default_size(sample))
+    before = None if sizes == {size} else "mixed sizes" if len(sizes) > 1 else f"{sample[0][1]}x{sample[0][0]}"
+    return size, {"rescaled": by_default and 2 * sample.count(size) < len(sample), "resized_from": before}
 
 
-def _labelled(blocks: Iterable[Block], layout: Layout, found: dict[str, int]) -> Iterator[Block]:
-    """Number the classes in order of appearance, and drop images that have none."""
-    numbers: dict[Any, int] = {}
-    for images, labels in blocks:
-        raw = label_vector(labels).tolist() if not isinstance(labels, list) or _nested(labels) else labels
-        for label in dict.fromkeys(raw):
-            if label not in numbers:
-                name = _class_name(label, layout.names)
-                numbers[label] = -1 if name is None else found.setdefault(name, len(found))
-        if len(found) > MAX_CLASSES:
+class _Numbering:
+    """Numbers labels and groups in order of appearance, across all splits."""
+
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+        self.labels: dict[int | str, int] = {}
+        self.groups: dict[str, int] = {}
+
+    def blocks(self, blocks: Iterable[Block], split: str) -> Iterator[Block]:
+        """Images without a label are dropped."""
+        dropped = 0
+        for images, labels, groups in blocks:
+            raw = label_vector(labels).tolist() if not isinstance(labels, list) or _nested(labels) else labels
+            numbers = {label: self._label(label) for label in dict.fromkeys(raw)}
+            numbered = np.array([numbers[label] for label in raw], np.int64)
+            grouped = np.full(len(raw), -1) if groups is None else np.array([self._group(each) for each in groups])
+            keep = np.flatnonzero(numbered >= 0)
+            if len(keep) < len(numbered):
+                dropped += len(numbered) - len(keep)
+                images = images[keep] if isinstance(images, np.ndarray) else [images[i] for i in keep.tolist()]
+            if len(keep):
+                yield Block(images, numbered[keep], grouped[keep].astype(np.int64))
+        if dropped:
+            self.layout.skipped["images without a label"] += dropped
+            self.layout.notes.append(f"Left out images of the {split} split that have no label: {dropped:,}.")
+
+    def _label(self, label: Any) -> int:
+        value = label_value(label)
+        if value is None or (value == -1 and self.layout.names) or (isinstance(value, str) and not value.strip()):
+            return -1
+        if (number := self.labels.setdefault(value, len(self.labels))) >= MAX_CLASSES:
             raise InputError(
                 f"Found more than the limit of {MAX_CLASSES:,} classes. Check that the labels are classes."
             )
-        numbered = np.array([numbers[label] for label in raw], np.int64)
-        keep = np.flatnonzero(numbered >= 0)
-        if len(keep) < len(numbered):
-            layout.skipped["images without a label"] += len(numbered) - len(keep)
-            images = images[keep] if isinstance(images, np.ndarray) else [images[i] for i in keep.tolist()]
-        if len(keep):
-            yield Block(images, numbered[keep])
+        return number
+
+    def _group(self, group: Any) -> int:
+        """A table may write one number as 7 or 7.0. Blank, NaN and -1 mean no group."""
+        name = "" if group is None else (group.decode(errors="replace") if isinstance(group, bytes) else str(group))
+        name = name.strip().removesuffix(".0")
+        return -1 if name in ("", "nan", "-1") else self.groups.setdefault(name, len(self.groups))
 
 
 def _nested(labels: list[Any]) -> bool:
     return any(isinstance(label, list | tuple | np.ndarray) for label in labels)
-
-
-def _class_name(label: Any, names: Sequence[str] | None) -> str | None:
-    value = label_value(label)
-    if names is None or not isinstance(value, int):
-        return None if value is None else str(value)
-    if not -1 <= value < len(names):
-        raise InputError(f"The label {value} has no name: there are {len(names)} class names, numbered from 0.")
-    return None if value == -1 else str(label_value(names[value]))
-
-
-def _ordered(found: Iterable[str], names: Sequence[str] | None) -> list[str]:
-    """The source's own order if it has one; else numbers by value, or text by code point."""
-    if names is not None:
-        listed = [str(label_value(name)) for name in names]
-        if twice := [name for name, count in Counter(listed).items() if count > 1]:
-            raise InputError(f"Two classes share the name {twice[0]!r}. Give each class its own name.")
-        position = {name: i for i, name in enumerate(listed)}
-        return sorted(found, key=lambda name: (position.get(name, len(listed)), name))
-    numeric = all(re.fullmatch(r"-?[0-9]{1,30}", name) for name in found)
-    return sorted(found, key=lambda name: (int(name) if numeric else 0, name))
 
 
 def _pixels(images: np.ndarray | Sequence[Any], size: Size) -> np.ndarray:
@@ -130,18 +139,19 @@ def _pixels(images: np.ndarray | Sequence[Any], size: Size) -> np.ndarray:
     return stack([pictures.to_array(image, size) for image in images])
 
 
-def _drain(blocks: Iterator[Block], size: Size, spool: Spool) -> np.ndarray:
-    """Decode blocks a few ahead of the writer, and return the labels."""
+def _drain(blocks: Iterator[Block], size: Size, spool: Spool) -> tuple[np.ndarray, np.ndarray]:
+    """Decode blocks a few ahead of the writer, and return the labels and groups."""
     head = list(islice(blocks, 3))
     pending: deque[Future[np.ndarray]] = deque()
-    labels = []
+    labels, groups = [], []
     with decoding_pool(many_files=len(head) == 3 and isinstance(head[0].images[0], Encoded)) as pool:
         for block in chain(head, blocks):
             pending.append(pool.submit(_pixels, block.images, size))
-            labels.append(block.labels)
+            labels.append(np.asarray(block.labels))
+            groups.append(np.asarray(block.groups))
             if len(pending) > 2 * core_count():
                 spool.append(pending.popleft().result())
                 announce("Reading", None, f"{spool.count:,} {spool.path.stem} images")
         for rest in pending:
             spool.append(rest.result())
-    return np.concatenate(labels)
+    return np.concatenate(labels), np.concatenate(groups)

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, NamedTuple
@@ -29,6 +29,13 @@ class Encoded(NamedTuple):
 class Block(NamedTuple):
     images: np.ndarray | Sequence[Any]  # One array, or separate Encoded files, Pillow images or arrays.
     labels: np.ndarray | Sequence[Any]  # None marks an image without a label.
+    groups: np.ndarray | Sequence[Any] | None = None  # Images that share a value belong together.
+
+
+class Example(NamedTuple):
+    image: Any
+    label: Any
+    group: Any = None
 
 
 @dataclass
@@ -39,6 +46,10 @@ class Layout:
     skipped: Counter[str] = field(default_factory=Counter)
     sample: Sequence[Encoded] = ()  # Training images spread over all classes, for choosing the size.
     watched: Sequence[str] = ()  # Files that were read from outside the source's own folder.
+    notes: list[str] = field(default_factory=list)  # Sentences that name what was left out or assumed.
+    files: dict[str, list[str]] = field(default_factory=dict)  # Each row's file, by split.
+    used: set[str] = field(default_factory=set)  # The source's files that the reader has accounted for.
+    names_in_doubt: bool = False  # Whether `names` holds only if the labels bear it out.
 
 
 def words(name: str) -> list[str]:
@@ -56,15 +67,17 @@ def split_named(name: str) -> str | None:
     return _SPLIT_WORDS.get(rest[0]) if len(rest) == 1 else None
 
 
-def in_blocks(pairs: Iterable[tuple[Any, Any]], size: int = 128) -> Iterator[Block]:
-    """Group (image, label) pairs."""
-    remaining = iter(pairs)
+def in_blocks(examples: Iterable[Example], size: int = 128) -> Iterator[Block]:
+    remaining = iter(examples)
     while chunk := list(islice(remaining, size)):
-        yield Block([image for image, _ in chunk], [label for _, label in chunk])
+        images, labels, groups = map(list, zip(*chunk, strict=True))
+        yield Block(images, labels, groups if any(group is not None for group in groups) else None)
 
 
-def of_files(kind: str, splits: dict[str, list[tuple[Encoded, Any]]], **details: Any) -> Layout:
-    """The layout of image files whose labels are already known."""
+def of_files(kind: str, splits: Mapping[str, list[Example]], **details: Any) -> Layout:
+    """The layout of image files that all have a label."""
     train = splits.get("train") or next(iter(splits.values()), [])
-    sample = [image for image, _ in train[:: max(1, len(train) // 64)]]
-    return Layout(kind, {split: in_blocks(pairs) for split, pairs in splits.items()}, sample=sample, **details)
+    sample = [example.image for example in train[:: max(1, len(train) // 64)]]
+    files = {split: [example.image.name for example in examples] for split, examples in splits.items()}
+    blocks: dict[str, Iterable[Block]] = {split: in_blocks(examples) for split, examples in splits.items()}
+    return Layout(kind, blocks, sample=sample, files=files, **details)

@@ -35,9 +35,8 @@ class Spool:
     def __init__(self, path: Path) -> None:
         self.path, self.count = path, 0
         self.dtype, self.shape = _DEPTHS[0], (1, 0, 0)
-        self.low, self.high = np.inf, -np.inf  # Of float input.
         self.hashes: list[int] = []
-        path.touch()
+        path.write_bytes(b"")
 
     def append(self, images: np.ndarray) -> None:
         channels, dtype = max(images.shape[1], self.shape[0]), max(images.dtype, self.dtype, key=_DEPTHS.index)
@@ -45,7 +44,7 @@ class Spool:
             self._rewrite(channels, dtype)
         images = np.ascontiguousarray(_widened(images, channels, dtype))
         if dtype.kind == "f":
-            self._note_range(images)
+            self._check_finite(images)
         self.dtype, self.shape = dtype, (channels, images.shape[2], images.shape[3])
         self.count += len(images)
         self.hashes += map(_identity, images)
@@ -62,22 +61,16 @@ class Spool:
         del stored
         narrow.unlink()
 
-    def _note_range(self, images: np.ndarray) -> None:
+    def _check_finite(self, images: np.ndarray) -> None:
         finite = np.isfinite(images).reshape(len(images), -1).all(axis=1)
         if not finite.all():
             raise InputError(
                 f"Image {self.count + int(finite.argmin())} of the {self.path.stem} split holds NaN or infinity. "
                 "Remove it, or fill in those values."
             )
-        self.low, self.high = min(self.low, float(images.min())), max(self.high, float(images.max()))
 
-    def scale(self) -> float:
-        """The value that means white. Floats that plainly count levels up to 255 or 65535 are scaled too."""
-        if self.dtype.kind != "f":
-            return float(np.iinfo(self.dtype).max)
-        if self.low < 0 or self.high <= 8 or self.high > 65535:
-            return 1.0
-        return 255.0 if self.high <= 256 else 65535.0
+    def mapped(self) -> np.ndarray:
+        return np.memmap(self.path, self.dtype, "r+", shape=(self.count, *self.shape))
 
 
 def _identity(image: np.ndarray) -> int:

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from boildown.data.layout import Encoded, Layout, of_files
+from boildown.data.layout import Encoded, Example, Layout, of_files
 from boildown.data.listing import Listing, list_source
 from boildown.data.readers.folders import has_image_suffix
 
@@ -24,10 +24,10 @@ def read_cub(listing: Listing) -> Layout | None:
     root = markers[0].parent
     names, labels = _columns(root / "classes.txt"), _columns(root / "image_class_labels.txt")
     in_training = _columns(markers[0])
-    splits: dict[str, list[tuple[Encoded, str]]] = {"train": [], "test": []}
+    splits: dict[str, list[Example]] = {"train": [], "test": []}
     for key, file in _columns(root / "images.txt").items():
         splits["train" if in_training[key] == "1" else "test"].append(
-            (_file(root, f"images/{file}"), names[labels[key]])
+            Example(_file(root, f"images/{file}"), names[labels[key]])
         )
     return of_files("CUB-200", splits, names=list(names.values()))
 
@@ -41,9 +41,13 @@ def read_tiny_imagenet(listing: Listing) -> Layout | None:
     found = list_source(root).files
     images = [(file, file.split("/")) for file in found if has_image_suffix(file)]
     splits = {
-        "train": [(_file(root, file), parts[1]) for file, parts in images if parts[0] == "train"],
-        "test": [(_file(root, file), annotations.get(parts[-1])) for file, parts in images if parts[0] == "val"],
+        "train": [Example(_file(root, file), parts[1]) for file, parts in images if parts[0] == "train"],
+        "test": [
+            Example(_file(root, file), annotations.get(parts[-1]))
+            for file, parts in images
+            if parts[0] == "val" and parts[-1] in annotations
+        ],
     }
-    layout = of_files("Tiny ImageNet", splits)  # type: ignore[arg-type]
+    layout = of_files("Tiny ImageNet", splits)
     layout.skipped["images without a label"] = sum(parts[0] == "test" for _, parts in images)
     return layout

@@ -5,7 +5,7 @@ import unicodedata
 from collections import Counter, defaultdict
 
 from boildown.core.errors import InputError
-from boildown.data.layout import Encoded, Layout, of_files, split_named
+from boildown.data.layout import Encoded, Example, Layout, of_files, split_named
 from boildown.data.listing import Listing
 from boildown.data.pictures import looks_like_image
 
@@ -62,12 +62,12 @@ def read_class_folders(listing: Listing) -> Layout | None:
     splits = {}
     for split, members in _by_split(entries).items():
         splits[split] = [
-            (Encoded(f"{listing.root}/{file}", file), renamed.get(_composed(folders[0]), folders[0]))
+            Example(Encoded(f"{listing.root}/{file}", file), renamed.get(_composed(folders[0]), folders[0]))
             for folders, file in members
             if folders
         ]
     used = sum(map(len, splits.values()))
-    if not splits.get("train", used) or len({label for pairs in splits.values() for _, label in pairs}) < 2:
+    if not splits.get("train", used) or len({label for pairs in splits.values() for _, label, _ in pairs}) < 2:
         return None
     skipped = Counter(
         {
@@ -80,8 +80,10 @@ def read_class_folders(listing: Listing) -> Layout | None:
 
 def read_one_class(listing: Listing) -> Layout | None:
     """A lone class folder. It can be test data, or be added to a memory."""
-    pairs = [(Encoded(f"{listing.root}/{file}", file), folders[0]) for folders, file in _images(listing) if folders]
-    if len({label for _, label in pairs}) != 1 or split_named(pairs[0][1]):
+    pairs = [
+        Example(Encoded(f"{listing.root}/{file}", file), folders[0]) for folders, file in _images(listing) if folders
+    ]
+    if len({label for _, label, _ in pairs}) != 1 or split_named(pairs[0][1]):
         return None
     return of_files("class folders", {"train": pairs})
 

@@ -9,7 +9,7 @@ from PIL import Image
 
 from boildown.core.errors import InputError, first_few
 from boildown.data.arrays import array_blocks, check_counts, label_vector
-from boildown.data.layout import Block, Encoded, Layout, in_blocks, split_in
+from boildown.data.layout import Block, Encoded, Example, Layout, in_blocks, split_in
 from boildown.data.readers.columns import label_column, plain
 
 _BLOCK = 16  # Few, as these pictures arrive decoded and may be huge.
@@ -56,7 +56,7 @@ def _blocks(source: Any, training_names: list[str] | None = None) -> Iterable[Bl
             return array_blocks(images, labels)
         labels = label_vector([_plain(label) for label in labels])
         check_counts(len(images), len(labels))
-        return in_blocks(zip(map(_picture, images), labels.tolist(), strict=True), _BLOCK)
+        return in_blocks(map(Example, map(_picture, images), labels.tolist()), _BLOCK)
     if isinstance(source, np.ndarray | torch.Tensor) or not any(
         hasattr(source, a) for a in ("__getitem__", "__iter__")
     ):
@@ -65,7 +65,7 @@ def _blocks(source: Any, training_names: list[str] | None = None) -> Iterable[Bl
         )
     names = _names(source)
     own = dict(enumerate(names)) if names and training_names and names != training_names else {}
-    pairs = ((image, own.get(label, label) if own else label) for image, label in _examples(source))
+    pairs = (Example(image, own.get(label, label) if own else label) for image, label in _examples(source))
     return in_blocks(pairs, _BLOCK)
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from boildown.core.errors import InputError, first_few
-from boildown.data.layout import Block, Encoded, Layout, of_files, split_in, split_named
+from boildown.data.layout import Block, Encoded, Example, Layout, of_files, split_in, split_named
 from boildown.data.listing import Listing
 from boildown.data.readers.columns import label_column, named_label, plain
 from boildown.data.readers.finder import Finder
@@ -144,7 +144,7 @@ def _file_layout(tables: list[Table], listing: Listing) -> Layout:
                     f"Line {line} of {table.name} gives {name} a second label, {label!r}. "
                     "boildown needs one class for each image."
                 )
-            splits[split].append((Encoded(path, name), label))
+            splits[split].append(Example(Encoded(path, name), label))
     listed = {os.path.join(listing.root, file) for file in listing.files if has_image_suffix(file)}
     layout = of_files("table of files", splits, watched=[path for path in labels if path not in listed])
     layout.skipped["images that no table names"] = len(listed - labels.keys())

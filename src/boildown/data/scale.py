@@ -1,0 +1,108 @@
+"""One scale for a dataset, taken from its content.
+
+The scale is the stored value that reads as 1. The range says where on that scale black and white lie: a 12-bit
+scan in 16-bit files has the scale 65535 and a range that ends near 1/16.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from boildown.core.errors import InputError
+from boildown.data.layout import BLOCK_BYTES
+
+_SAMPLE = 2000  # Images
+_FEW = 10  # Fewer images do not show what is usual.
+_FAR = 4  # A stray value lies this many times the usual span from the other end.
+_ALIKE = 6  # Splits on one scale reach heights within this factor.
+
+
+class Scale(NamedTuple):
+    white: float
+    pixel_range: tuple[float, float]
+    strays: int  # How many values were clipped.
+
+
+def settle(pixels: np.ndarray, split: str) -> Scale:
+    """Find the scale of writable [n, C, H, W] pixels, and clip the few values that lie far outside it."""
+    if pixels.dtype == np.uint8 and _sample(pixels).max() >= 32:
+        return Scale(255.0, (0.0, 1.0), 0)
+    lows, highs = _extremes(pixels)
+    usual_low, usual_high = _usual(lows, highs)
+    reach = _FAR * (usual_high - usual_low) or np.inf
+    far = (highs > usual_low + reach) | (lows < usual_high - reach)
+    # An image with many such values is no accident.
+    strays = {}
+    for row in np.flatnonzero(far).tolist():
+        count = int(((pixels[row] > usual_low + reach) | (pixels[row] < usual_high - reach)).sum())
+        if count <= max(3, pixels[row].size // 100):
+            strays[row] = count
+    sound = ~np.isin(np.arange(len(pixels)), list(strays))
+    low, high = float(lows[sound].min()), float(highs[sound].max())
+    for row in strays:
+        pixels[row] = pixels[row].clip(low, high)
+    white = _white(pixels.dtype, usual_low, high if far[sound].any() else usual_high)
+    if pixels.dtype.kind == "f" and usual_low >= 0 and 0.5 < usual_high <= 1 < white:
+        raise InputError(
+            f"Image {int(np.where(sound, highs, 0).argmax())} of the {split} split reaches {high:.4g}, while the "
+            "others end at 1. Put all images on one scale."
+        )
+    return Scale(white, _range(low / white, high / white, pixels.dtype), sum(strays.values()))
+
+
+def shared_white(train: np.ndarray, white: float, other: np.ndarray, own_white: float, what: str) -> float:
+    """The scale that makes another split's pixels mean what the training split's do."""
+    if train.dtype == other.dtype == np.uint8:
+        return white
+    (low, high), (other_low, other_high) = (_usual(*_extremes(_sample(each))) for each in (train, other))
+    if low == high or other_low == other_high:
+        return own_white
+    # Normalised pixels lie on both sides of zero, and plain ones do not.
+    signs_differ = (low < -high / 4 and other_low >= 0) or (other_low < -other_high / 4 and low >= 0)
+    ratio = max(other_high, -other_low) / max(high, -low) * white
+    for candidate in (white, own_white, 1.0, 255.0, 65535.0):
+        if 1 / _ALIKE < ratio / candidate < _ALIKE and not signs_differ:
+            return candidate
+    if len(other) < _FEW and ratio < own_white and not signs_differ:  # A few images may all be dark.
+        return own_white
+    raise InputError(
+        f"{what} has pixel values from {other_low:.4g} to {other_high:.4g}, but the training images run from "
+        f"{low:.4g} to {high:.4g}. Prepare both in the same way."
+    )
+
+
+def _sample(pixels: np.ndarray) -> np.ndarray:
+    return pixels[:: -(-len(pixels) // _SAMPLE)]
+
+
+def _extremes(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each image's least and greatest value."""
+    step = max(1, BLOCK_BYTES // pixels[0].nbytes)
+    blocks = (pixels[start : start + step] for start in range(0, len(pixels), step))
+    lows, highs = np.concatenate([[block.min((1, 2, 3)), block.max((1, 2, 3))] for block in blocks], 1, dtype=float)
+    return lows, highs
+
+
+def _usual(lows: np.ndarray, highs: np.ndarray) -> tuple[float, float]:
+    """The ends of the range, without the most extreme image in a hundred."""
+    ignored = -(-len(lows) // 100) if len(lows) >= _FEW else 0
+    return float(np.sort(lows)[ignored]), float(np.sort(highs)[-1 - ignored])
+
+
+def _white(dtype: np.dtype, low: float, high: float) -> float:
+    """Floats that plainly count levels up to 255 or 65535 are scaled as integers are."""
+    if dtype.kind != "f":
+        return float(np.iinfo(dtype).max)
+    if low < 0 or high <= 8 or high > 65535:
+        return 1.0
+    return 255.0 if high <= 256 else 65535.0
+
+
+def _range(low: float, high: float, dtype: np.dtype) -> tuple[float, float]:
+    """[0, 1], widened to hold the content, or narrowed to it where it would look black or flat."""
+    if low < high:
+        if dtype != np.uint8 and high - low < low / 4:
+            return low, high
+        if high < (1 / 8 if dtype == np.uint8 else 0.5):
+            return min(0.0, low), high
+    return min(0.0, low), max(1.0, high)
