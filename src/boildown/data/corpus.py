@@ -3,6 +3,7 @@
 import hashlib
 import json
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +11,32 @@ import numpy as np
 
 from boildown.core.errors import InputError, first_few
 from boildown.data.arrays import with_channels
+from boildown.data.lookalikes import Stack, kept_groups
+
+
+@dataclass(frozen=True, eq=False)
+class Shelf:
+    """All the rows of one stored split, which every part cut from it shares."""
+
+    pixels: np.ndarray  # [all rows, C, H, W], as stored
+    labels: np.ndarray
+    hashes: np.ndarray
+    named: np.ndarray  # The groups that the user named, numbered across the folder's splits; -1 for none.
+    folder: Path
+    split: str
+
+    @cached_property
+    def groups(self) -> np.ndarray:
+        """Found when first needed, which for a source with its own test split is not while reading."""
+        stack = Stack(self.pixels.__getitem__, self.pixels.shape[1:], self.labels, self.hashes, self.named)
+        return kept_groups(stack, self.folder)
 
 
 @dataclass(frozen=True)
 class Part:
     """One split, or some of its rows."""
 
-    pixels: np.ndarray  # [all rows, C, H, W], as stored
+    shelf: Shelf
     scale: float  # The stored value that means white.
     rows: np.ndarray  # [n] into `pixels`
     labels: np.ndarray  # [n]
@@ -24,6 +44,45 @@ class Part:
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    @property
+    def pixels(self) -> np.ndarray:
+        return self.shelf.pixels
+
+    @cached_property
+    def groups(self) -> np.ndarray:
+        """[n] numbers, equal for images that are the same picture or that the user put in one group.
+
+        They are not consecutive, and mean nothing in another split: `also_in` compares two parts.
+        """
+        return self.shelf.groups[self.rows]
+
+    def also_in(self, other: "Part") -> np.ndarray:
+        """[n] booleans: which of these images would share a group with one of `other`."""
+        if not (len(self) and len(other)):
+            return np.zeros(len(self), bool)
+        if self.shelf is other.shelf:
+            return np.isin(self.groups, other.groups)
+        shape = other.pixels.shape[1:]
+
+        def fetch(index: np.ndarray) -> np.ndarray:
+            images, own = np.empty((len(index), *shape), np.float32), index < len(self)
+            images[own] = self.stored(index[own], shape[0])
+            images[~own] = other.stored(index[~own] - len(self), shape[0])
+            return images
+
+        # Each source numbers its named groups in its own way.
+        named = self.shelf.named[self.rows] if self.shelf.folder == other.shelf.folder else np.full(len(self), -1)
+        columns = (self.labels, other.labels), (self.hashes, other.hashes), (named, other.shelf.named[other.rows])
+        labels, hashes, named = map(np.concatenate, columns)
+        groups = kept_groups(Stack(fetch, shape, labels, hashes, named), other.shelf.folder)
+        return np.isin(groups[: len(self)], groups[len(self) :])
+
+    def files(self) -> list[str]:
+        """Each image's name within the source, or its row where it has none."""
+        path = self.shelf.folder / f"{self.shelf.split}.files.json"
+        names = json.loads(path.read_text(encoding="utf-8")) if path.exists() else None
+        return [names[row] if names else f"row {row}" for row in self.rows.tolist()]
 
     def subset(self, keep: np.ndarray) -> "Part":
         return replace(self, rows=self.rows[keep], labels=self.labels[keep], hashes=self.hashes[keep])
@@ -80,6 +139,9 @@ class Corpus:
         for split, about in index["parts"].items():
             pixels = np.memmap(folder / f"{split}.pixels", about["dtype"], "r", shape=tuple(about["shape"]))
             labels, hashes = np.load(folder / f"{split}.npy")
-            parts[split] = Part(np.asarray(pixels), about["scale"], np.arange(len(labels)), labels, hashes)
+            listed = folder / f"{split}.groups.npy"
+            named = np.load(listed) if listed.exists() else np.full(len(labels), -1)
+            shelf = Shelf(np.asarray(pixels), labels, hashes, named, folder, split)
+            parts[split] = Part(shelf, about["scale"], np.arange(len(labels)), labels, hashes)
         told = {key: index[key] for key in ("skipped", "rescaled", "resized_from", "notes") if key in index}
         return Corpus(index["kind"], index["classes"], parts, tuple(index["pixel_range"]), **told)

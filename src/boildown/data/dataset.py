@@ -53,6 +53,15 @@ class Split(Dataset[tuple[Tensor, int]]):
         return self.labels.argsort(stable=True).split(counts.tolist())
 
     @cached_property
+    def groups(self) -> Tensor:
+        """[n] numbers, equal for images that are the same picture. See `Part.groups`."""
+        return torch.from_numpy(self.part.groups)
+
+    def also_in(self, other: "Split") -> Tensor:
+        """[n] booleans: which of these images are the same picture as one of `other`."""
+        return torch.from_numpy(self.part.also_in(other.part))
+
+    @cached_property
     def fingerprint(self) -> str:
         return self.part.fingerprint()
 

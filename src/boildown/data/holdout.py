@@ -31,7 +31,7 @@ def rejoin(corpus: Corpus) -> Corpus:
     joined = {
         name: np.concatenate([getattr(train, name), getattr(test, name)]) for name in ("rows", "labels", "hashes")
     }
-    whole = Part(train.pixels, train.scale, **joined).subset(np.argsort(joined["rows"]))
+    whole = Part(train.shelf, train.scale, **joined).subset(np.argsort(joined["rows"]))
     return replace(corpus, parts={"train": whole}, thresholds=None)
 
 
