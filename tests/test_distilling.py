@@ -207,7 +207,8 @@ def test_evaluate_refuses_to_test_on_training_images():
 def test_evaluate_matches_classes_by_name_and_reports_balanced_accuracy(small):
     images, labels = patterns([30, 10, 10], seed=1)
     labels[-10:] = 0  # Wrong on purpose, so the set scores 30 of 40 on this class.
-    np.savez("reordered.npz", x_train=images, y_train=2 - labels, x_test=images, y_test=2 - labels, classes=list("210"))
+    others = patterns([30, 10, 10], seed=2)[0]
+    np.savez("reordered.npz", x_train=others, y_train=2 - labels, x_test=images, y_test=2 - labels, classes=list("210"))
     result = boildown.evaluate(small, "reordered.npz", runs=1, baseline=False)["results"][0]
     assert result["per_class"] == pytest.approx({"0": 0.75, "1": 1}, abs=0.1)
     assert result["balanced"] == pytest.approx(np.mean(list(result["per_class"].values())))

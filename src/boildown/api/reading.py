@@ -7,6 +7,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from boildown.core.errors import InputError
+
 if TYPE_CHECKING:
     from boildown.core.files import PathLike
     from boildown.data.dataset import Data
@@ -36,33 +38,50 @@ def load(path: PathLike) -> DistilledSet:
     return DistilledSet.load(path)
 
 
-def inspect(source: Any, *, size: SizeOption = None, test: Any = None) -> dict[str, Any]:
-    """Say what a dataset or a set holds."""
-    if isinstance(source, str | os.PathLike):
-        if Path(source).suffix.lower() == ".safetensors":
-            return _of_set(load(source)) | {"bytes": Path(source).expanduser().stat().st_size}
-    else:
-        from boildown.sets.distilled import DistilledSet
+def inspect(source: Any, *, size: SizeOption = None, test: Any = None, held_out: bool = False) -> dict[str, Any]:
+    """Say what a dataset or a set holds.
 
-        if isinstance(source, DistilledSet):
-            return _of_set(source)
+    Args:
+        held_out: Also list a dataset's held-out images, as `held_out_files`.
+    """
+    if (found := _inspected_set(source)) is not None:
+        if held_out:
+            raise InputError("A set does not name the held-out images. Pass its data with --held-out.")
+        return found
 
     from boildown.data.sizes import parse_size
     from boildown.data.source import open_source
 
     corpus = open_source(source, parse_size(size), test)
+    train, tested = corpus.parts["train"], corpus.test
+    if held_out and corpus.thresholds is None:
+        raise InputError("Nothing is held out, since this data has a test split. Leave --held-out out.")
     return {
         "kind": corpus.kind,
         "classes": corpus.classes,
         "shape": list(corpus.shape),
         "splits": {split: dict(zip(corpus.classes, corpus.counts(split), strict=True)) for split in corpus.parts},
         "held_out": corpus.thresholds is not None,
+        **({"held_out_files": corpus.parts["test"].files()} if held_out else {}),
+        "groups": {split: part.group_counts() for split, part in corpus.parts.items()},
+        "overlap": int(tested.also_in(train).sum()) if tested else 0,
         "skipped": sum(corpus.skipped.values()),
         "skipped_by_reason": corpus.skipped,
         "resized_from": corpus.resized_from,
         "notes": corpus.notes,
         "cached_bytes": sum({id(part.pixels): part.pixels.nbytes for part in corpus.parts.values()}.values()),
     }
+
+
+def _inspected_set(source: Any) -> dict[str, Any] | None:
+    if isinstance(source, str | os.PathLike):
+        if Path(source).suffix.lower() != ".safetensors":
+            return None
+        return _of_set(load(source)) | {"bytes": Path(source).expanduser().stat().st_size}
+
+    from boildown.sets.distilled import DistilledSet
+
+    return _of_set(source) if isinstance(source, DistilledSet) else None
 
 
 def _of_set(small: DistilledSet) -> dict[str, Any]:

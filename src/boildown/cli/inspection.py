@@ -12,6 +12,16 @@ def _shape(shape: Sequence[int]) -> str:
     return f"{shape[2]}x{shape[1]} {'colour' if shape[0] == 3 else 'grey'}"
 
 
+def _splitting(result: dict[str, Any]) -> None:
+    if result["held_out"]:
+        say("The source has no test split, so one was held out.")
+    for split, groups in result["groups"].items():
+        sizes = f", with {groups['images']:,} images; the largest has {groups['largest']:,}" if groups["count"] else ""
+        say(f"Look-alike or named groups in {split}: {groups['count']:,}{sizes}.")
+    if result["overlap"]:
+        say(f"Test images that share a group with a training image: {result['overlap']:,}.")
+
+
 def inspected(result: dict[str, Any]) -> None:
     classes = result["classes"]
     if result["kind"] == "set":
@@ -25,10 +35,17 @@ def inspected(result: dict[str, Any]) -> None:
         say(f"Stored in the cache: {result['cached_bytes']:,} bytes.")
         for reason, count in result["skipped_by_reason"].items():
             say(f"Skipped {reason}: {count:,}.")
-        if result["held_out"]:
-            say("The source has no test split, so one was held out.")
+        if result["resized_from"]:
+            say(f"Resized from {result['resized_from']}.")
+        for note in result["notes"]:
+            say(note)
+        _splitting(result)
         columns = result["splits"]
     rows = [(name, *(f"{counts[name]:,}" for counts in columns.values())) for name in classes[:_MOST_ROWS]]
     if len(classes) > _MOST_ROWS:
         rows.append((f"({len(classes) - _MOST_ROWS:,} more: see --json)",))
     table(("Class", *columns), [*rows, ("(all)", *(f"{sum(counts.values()):,}" for counts in columns.values()))])
+    if "held_out_files" in result:
+        say("Held out:")
+        for name in result["held_out_files"]:
+            say(name)

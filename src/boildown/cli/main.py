@@ -164,10 +164,11 @@ def inspect(
     source: Annotated[str, Argument(metavar="DATA|SET", help="A dataset, or a .safetensors set.")],
     size: Size = None,
     test: Test = None,
+    held_out: Annotated[bool, Option("--held-out", help="List the images that are held out for testing.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Show what a dataset or a set holds."""
-    perform(lambda: boildown.inspect(source, size=size, test=test), inspected, as_json)
+    perform(lambda: boildown.inspect(source, size=size, test=test, held_out=held_out), inspected, as_json)
 
 
 @app.command()

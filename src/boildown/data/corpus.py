@@ -22,8 +22,8 @@ class Shelf:
     labels: np.ndarray
     hashes: np.ndarray
     named: np.ndarray  # The groups that the user named, numbered across the folder's splits; -1 for none.
+    listing: np.ndarray | None  # The mapped bytes of a JSON list that names each row.
     folder: Path
-    split: str
 
     @cached_property
     def groups(self) -> np.ndarray:
@@ -57,6 +57,12 @@ class Part:
         """
         return self.shelf.groups[self.rows]
 
+    def group_counts(self) -> dict[str, int]:
+        """How many groups have several images, how many images those hold, and the size of the largest."""
+        sizes = np.bincount(self.groups)
+        sizes = sizes[sizes > 1]
+        return {"count": len(sizes), "images": int(sizes.sum()), "largest": int(sizes.max(initial=0))}
+
     def also_in(self, other: "Part") -> np.ndarray:
         """[n] booleans: which of these images would share a group with one of `other`."""
         if not (len(self) and len(other)):
@@ -75,13 +81,12 @@ class Part:
         named = self.shelf.named[self.rows] if self.shelf.folder == other.shelf.folder else np.full(len(self), -1)
         columns = (self.labels, other.labels), (self.hashes, other.hashes), (named, other.shelf.named[other.rows])
         labels, hashes, named = map(np.concatenate, columns)
-        groups = kept_groups(Stack(fetch, shape, labels, hashes, named), other.shelf.folder)
+        groups = kept_groups(Stack(fetch, shape, labels, hashes, named, len(self)), other.shelf.folder)
         return np.isin(groups[: len(self)], groups[len(self) :])
 
     def files(self) -> list[str]:
         """Each image's name within the source, or its row where it has none."""
-        path = self.shelf.folder / f"{self.shelf.split}.files.json"
-        names = json.loads(path.read_text(encoding="utf-8")) if path.exists() else None
+        names = None if self.shelf.listing is None else json.loads(self.shelf.listing.tobytes())
         return [names[row] if names else f"row {row}" for row in self.rows.tolist()]
 
     def subset(self, keep: np.ndarray) -> "Part":
@@ -139,9 +144,10 @@ class Corpus:
         for split, about in index["parts"].items():
             pixels = np.memmap(folder / f"{split}.pixels", about["dtype"], "r", shape=tuple(about["shape"]))
             labels, hashes = np.load(folder / f"{split}.npy")
-            listed = folder / f"{split}.groups.npy"
-            named = np.load(listed) if listed.exists() else np.full(len(labels), -1)
-            shelf = Shelf(np.asarray(pixels), labels, hashes, named, folder, split)
+            groups, files = folder / f"{split}.groups.npy", folder / f"{split}.files.json"
+            named = np.load(groups) if groups.exists() else np.full(len(labels), -1)
+            listing = np.memmap(files, np.uint8, "r") if files.exists() else None
+            shelf = Shelf(np.asarray(pixels), labels, hashes, named, listing, folder)
             parts[split] = Part(shelf, about["scale"], np.arange(len(labels)), labels, hashes)
         told = {key: index[key] for key in ("skipped", "rescaled", "resized_from", "notes") if key in index}
         return Corpus(index["kind"], index["classes"], parts, tuple(index["pixel_range"]), **told)

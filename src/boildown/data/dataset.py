@@ -11,6 +11,7 @@ from torch.utils.data import Dataset
 from boildown.data.corpus import Corpus, Part
 
 _CHUNK_VALUES = 1 << 20
+_MOST_NAMED = 20
 
 
 class Split(Dataset[tuple[Tensor, int]]):
@@ -76,12 +77,22 @@ class Data:
         self.test = Split(corpus.test or train.subset(np.arange(0)), corpus)
 
     def describe(self) -> str:
+        """The sizes, any resizing, and each class with its training images. The caller ends the sentence."""
+        counts = self.corpus.counts("train")
+        classes = [f"{name} ({count:,})" for name, count in zip(self.classes[:_MOST_NAMED], counts, strict=False)]
+        if rest := counts[_MOST_NAMED:]:
+            classes.append(f"and {len(rest):,} more with {min(rest):,} to {max(rest):,} images")
+        return f"{self._summary()}: {', '.join(classes)}"
+
+    def _summary(self) -> str:
         test = "test" if self.corpus.thresholds is None else "held-out"
-        skipped = sum(self.corpus.skipped.values())
+        skipped, resized = sum(self.corpus.skipped.values()), self.corpus.resized_from
         return (
-            f"{len(self.train):,} training and {len(self.test):,} {test} images of shape {list(self.shape)} "
-            f"in {len(self.classes):,} classes" + (f" (skipped: {skipped:,})" if skipped else "")
+            f"{len(self.train):,} training and {len(self.test):,} {test} images of shape {list(self.shape)}"
+            + (f", resized from {resized}," if resized else "")
+            + f" in {len(self.classes):,} classes"
+            + (f" (skipped: {skipped:,})" if skipped else "")
         )
 
     def __repr__(self) -> str:
-        return f"Data({self.describe()})"
+        return f"Data({self._summary()})"

@@ -1,8 +1,8 @@
 """The test split of a source that has none.
 
-An image is held out when the hash of its pixels is below its class's threshold. So duplicates stay on one
-side, file names and order do not matter, and recorded thresholds keep training images out of the test split
-even after the source has gained or lost files.
+Whole groups are held out, in an order that the hashes of their pixels give, so file names and order do not matter.
+Each class also gets a threshold that no training image's hash is below. A set records it, to know images that it
+never saw even after the source has gained or lost files.
 """
 
 from dataclasses import replace
@@ -13,14 +13,24 @@ from boildown.data.corpus import Corpus, Part
 
 SHARE = 0.2
 ENOUGH = 10_000  # Held-out images; or 50 for each class, if that is more.
+_HASHES = 1 << 32
+_FEWEST_STEPS = 32
+_GROUPS_AT_ONCE = 1024  # Those that can no longer fit are passed over together.
 
 
-def hold_out(corpus: Corpus, thresholds: list[int] | None = None) -> Corpus:
-    whole = corpus.parts["train"]
-    if thresholds is None:
-        thresholds = _thresholds(whole, len(corpus.classes))
-    held = whole.hashes < np.array(thresholds)[whole.labels]
+def hold_out(corpus: Corpus) -> Corpus:
+    whole, classes = corpus.parts["train"], len(corpus.classes)
+    held = _chosen(whole, classes)
+    lowest = np.full(classes, _HASHES)
+    np.minimum.at(lowest, whole.labels[~held], whole.hashes[~held])
+    thresholds = list(map(rounded_down, lowest.tolist(), corpus.counts("train")))
     return replace(corpus, parts={"train": whole.subset(~held), "test": whole.subset(held)}, thresholds=thresholds)
+
+
+def rounded_down(threshold: int, images: int = 0) -> int:
+    """An exact threshold would give away one image's hash. There are 32 steps, or at most one for each of `images`."""
+    step = _HASHES >> (max(_FEWEST_STEPS, images).bit_length() - 1)
+    return threshold // step * step
 
 
 def rejoin(corpus: Corpus) -> Corpus:
@@ -35,13 +45,40 @@ def rejoin(corpus: Corpus) -> Corpus:
     return replace(corpus, parts={"train": whole}, thresholds=None)
 
 
-def _thresholds(part: Part, classes: int) -> list[int]:
-    share = min(SHARE, max(ENOUGH, 50 * classes) / len(part))
-    ordered = part.hashes[np.lexsort((part.hashes, part.labels))]
+def _chosen(part: Part, classes: int) -> np.ndarray:
+    """[n] booleans: as many whole groups as fit in each class's share. A group may span classes."""
     counts = np.bincount(part.labels, minlength=classes)
-    thresholds = []
-    for hashes in np.split(ordered, counts.cumsum()[:-1]):
-        first_kept = hashes[round(share * len(hashes))]
-        # Cut just past the last held-out hash, so that the threshold says nothing about a training image.
-        thresholds.append(int(hashes[hashes < first_kept].max(initial=-1)) + 1)
-    return thresholds
+    wanted = np.rint(min(SHARE, max(ENOUGH, 50 * classes) / len(part)) * counts).astype(np.int64)
+    turn = _turns(part)
+    # A cell is the images that one group has in one class.
+    cells, sizes = np.unique(turn * classes + part.labels, return_counts=True)
+    owners, labels = np.divmod(cells, classes)
+    starts = np.searchsorted(owners, np.arange(owners[-1] + 2))
+    held, taken = np.zeros(classes, np.int64), np.zeros(len(starts) - 1, bool)
+
+    def take(group: int, most: np.ndarray) -> None:
+        own = slice(starts[group], starts[group + 1])
+        if (held[labels[own]] + sizes[own] <= most[labels[own]]).all():
+            held[labels[own]] += sizes[own]
+            taken[group] = True
+
+    for first in range(0, len(taken), _GROUPS_AT_ONCE):
+        some = slice(starts[first], starts[min(first + _GROUPS_AT_ONCE, len(taken))])
+        for group in np.unique(owners[some][sizes[some] <= (wanted - held)[labels[some]]]).tolist():
+            take(group, wanted)
+    # A class of a few large groups is still far short. It gives its smallest, if that leaves it half of its images.
+    short = np.flatnonzero((2 * held < wanted)[labels] & (2 * (held[labels] + sizes) <= counts[labels]))
+    for cell in short[np.argsort(sizes[short], kind="stable")].tolist():
+        if 2 * held[labels[cell]] < wanted[labels[cell]] and not taken[owners[cell]]:
+            take(owners[cell], counts - 1)
+    return taken[turn]
+
+
+def _turns(part: Part) -> np.ndarray:
+    """[n]: the place of each image's group in the order in which groups are offered."""
+    _, group = np.unique(part.groups, return_inverse=True)
+    distinct = np.unique(group * _HASHES + part.hashes)
+    _, first, sizes = np.unique(distinct // _HASHES, return_index=True, return_counts=True)
+    # The lowest of many hashes is low. Allowing for that gives large and small groups the same chance.
+    lot = -sizes * np.log1p(-(distinct[first] % _HASHES) / _HASHES)
+    return np.argsort(np.argsort(lot, kind="stable"))[group]

@@ -6,14 +6,13 @@ share a block. Each image is then compared closely with the nearest of its block
 
 import hashlib
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from boildown.core.files import atomic
 from boildown.core.progress import announce
+from boildown.data.keeping import keep, kept
 from boildown.data.resemblance import SKETCH_VALUES, same_picture, sketches
 
 _VERSION = 1  # Raise it when the same images would be grouped differently.
@@ -33,6 +32,7 @@ class Stack:
     labels: np.ndarray
     hashes: np.ndarray
     named: np.ndarray  # The user's groups; -1 for none.
+    asked: int | None = None  # Seek look-alikes only for this many images, the first ones.
 
     def chunks(self, count: int) -> list[slice]:
         return _slices(count, max(1, _CHUNK_VALUES // max(1024, int(np.prod(self.shape)))))
@@ -41,13 +41,9 @@ class Stack:
 def kept_groups(stack: Stack, folder: Path) -> np.ndarray:
     """`find_groups`, kept in `folder` if that can be written."""
     key = hashlib.sha256(np.stack([stack.labels, stack.hashes, stack.named]).tobytes()).hexdigest()[:32]
-    path = folder / f"lookalikes-{_VERSION}-{key}.npy"
-    with suppress(OSError, ValueError, EOFError):
-        return np.load(path)
-    groups = find_groups(stack)
-    if folder.is_dir():
-        with suppress(OSError), atomic(path) as temporary, temporary.open("wb") as file:
-            np.save(file, groups)
+    path = folder / f"lookalikes-{_VERSION}-{key}-{stack.asked}.npy"
+    if (groups := kept(path)) is None:
+        keep(path, groups := find_groups(stack))
     return groups
 
 
@@ -63,7 +59,7 @@ def find_groups(stack: Stack) -> np.ndarray:
     distinct, sketched = distinct[by_hash], sketched[by_hash]
     for limit in _LIMITS:
         found = _joined(groups, distinct, distinct[_search(stack, distinct, sketched, limit)])
-        if not _swallows_classes(found, stack.labels):
+        if not _swallows_classes(found[: stack.asked], stack.labels[: stack.asked]):
             groups = found
             break
     members = np.flatnonzero(stack.named >= 0)
@@ -86,6 +82,7 @@ def _search(stack: Stack, index: np.ndarray, sketched: np.ndarray, limit: float)
     groups, rng = np.arange(len(index)), np.random.RandomState(0)  # This generator's numbers never change.
     # Once an image has failed a comparison, only a nearer sketch earns it another.
     to_beat = np.full(len(index), (_LEVELS * _NEAR) ** 2, np.float32)
+    to_beat[index >= (stack.asked or len(stack.labels))] = 0
     centre = sketched.mean(axis=0).astype(np.float32)
     rounds = len(index).bit_length()  # A round at least halves the pieces of a group that shares a block.
     for done in range(rounds):

@@ -6,10 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from boildown.core.errors import InputError
+from boildown.core.errors import InputError, first_few
 from boildown.data.cache import read_once, read_path
 from boildown.data.corpus import Corpus
-from boildown.data.holdout import hold_out, rejoin
+from boildown.data.holdout import SHARE, hold_out, rejoin
 from boildown.data.sizes import Size
 
 log = logging.getLogger(__name__)
@@ -19,11 +19,23 @@ def open_source(source: Any, size: Size | None, test: Any = None, lone_class: bo
     """Read `source`. Its test split is `test`, its own, or else a stratified hold-out."""
     corpus = _trainable(_noted(_read(source, size)), lone_class)
     if test is not None:
-        corpus, extra = rejoin(corpus), rejoin(_noted(_read(test, corpus.shape[1:])))
+        extra = rejoin(_noted(_read(test, corpus.shape[1:])))
         part = (extra.test or extra.parts["train"]).relabelled(extra.classes, corpus.classes, "The test data")
         notes = list(dict.fromkeys(corpus.notes + extra.notes))
-        return replace(corpus, parts={"train": corpus.parts["train"], "test": part}, notes=notes)
-    return hold_out(corpus) if len(corpus.parts) == 1 else corpus
+        return replace(corpus, parts={"train": corpus.parts["train"], "test": part}, thresholds=None, notes=notes)
+    return _held_out(corpus) if len(corpus.parts) == 1 else corpus
+
+
+def _held_out(whole: Corpus) -> Corpus:
+    corpus = hold_out(whole)
+    counts = zip(corpus.classes, corpus.counts("train"), corpus.counts("test"), strict=True)
+    if untested := [name for name, train, test in counts if train * SHARE >= 1 and not test]:
+        log.warning(
+            "No image of %s was held out, since look-alikes and named groups stay on one side and there are too few "
+            "groups to share out. Scores will leave them out: add different pictures, or pass --test DATA.",
+            first_few(untested),
+        )
+    return corpus
 
 
 def _noted(corpus: Corpus) -> Corpus:
