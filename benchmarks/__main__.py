@@ -8,6 +8,7 @@ from benchmarks import (
     everything,
     forms,
     frepo,
+    lookalikes,
     methods,
     race,
     reading,
@@ -18,7 +19,7 @@ from benchmarks import (
 
 BENCHMARKS = frepo.BENCHMARKS | reading.BENCHMARKS | methods.BENCHMARKS | selection.BENCHMARKS
 BENCHMARKS |= forms.BENCHMARKS | evaluation.BENCHMARKS | applications.BENCHMARKS | scale.BENCHMARKS
-BENCHMARKS |= everything.BENCHMARKS | step.BENCHMARKS | race.BENCHMARKS
+BENCHMARKS |= everything.BENCHMARKS | step.BENCHMARKS | race.BENCHMARKS | lookalikes.BENCHMARKS
 
 parser = argparse.ArgumentParser(
     prog="python -m benchmarks",
@@ -32,6 +33,7 @@ parser.add_argument("--cifar", default="cifar10", help="CIFAR-10, as a name or a
 parser.add_argument("--mnist", default="mnist", help="MNIST, as a name or a path.")
 parser.add_argument("--cifar100", default="cifar100", help="CIFAR-100, as a name or a path.")
 parser.add_argument("--photos", default="imagenette", help="Class folders of JPEG photos.")
+parser.add_argument("--xrays", help="For lookalikes: chest X-rays, such as pneumoniamnist.npz.")
 parser.add_argument("--device", default="cpu", help="For step and race: cpu or cuda.")
 options = parser.parse_args()
 for name in options.names:
