@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 from samples import class_folders, contents, encoded, patterns, write
 from scenes import frames, scenes
 
@@ -114,10 +115,12 @@ def test_a_source_without_a_hold_out_is_still_known_after_it_loses_a_file():
 
 
 def test_format_1_keeps_its_hold_out_but_does_not_pass_its_thresholds_on(caplog):
-    images, labels = patterns([53, 53])
-    data = images[[0, 0, 0, *range(106)]], labels[[0, 0, 0, *range(106)]]
-    data[0][1:3, 0, 0] ^= np.uint8([[1], [2]])  # Look-alikes, which format 1 did not keep together.
+    images, labels = patterns([100, 100])
+    images[1:12:2] = images[:12:2]
+    images[1:12:2, 0, 0] ^= 1  # Look-alikes, which format 1 did not keep together.
+    data = images, labels
     small, held = as_format_1(data)
+    assert set(boildown.read(data).test.part.hashes.tolist()) != held
     assert set(data_for(small, data).test.part.hashes.tolist()) == held and "not exactly" not in caplog.text
     small.save("again.safetensors")
     merged = boildown.merge([small, small])
@@ -186,6 +189,36 @@ def test_inspect_lists_the_held_out_rows(command, toy_file, small):
     assert "test split" in command("inspect", toy_file, "--held-out", "--test", toy_file, code=2)
     with pytest.raises(boildown.InputError, match="Pass its data"):
         boildown.inspect(small, held_out=True)
+
+
+def test_inspect_names_the_held_out_files():
+    class_folders("data", "ab", each=10)
+    data, names = boildown.read("data"), boildown.inspect("data", held_out=True)["held_out_files"]
+    listed = [(Path(name).parent.name, Image.open(Path("data", name)).tobytes()) for name in names]
+    assert len(names) == 4 and sorted(listed) == contents(data, data.test)
+
+
+def with_named_groups(path, **splits):
+    """Read `path` as if its reader had found these groups."""
+    folder = boildown.read(path).train.part.shelf.folder
+    for split, groups in splits.items():
+        np.save(folder / f"{split}.groups.npy", groups)
+    return boildown.read(path)
+
+
+def test_named_groups_stay_on_one_side(toy_file):
+    data = with_named_groups(toy_file, train=np.arange(120) % 10)
+    assert len(data.test) == 24 and set(data.test.part.rows % 10).isdisjoint(data.train.part.rows % 10)
+
+
+def test_named_groups_overlap_only_within_one_source():
+    images, labels = patterns([20, 20])
+    np.savez("scans.npz", x_train=images[::2], y_train=labels[::2], x_test=images[1::2], y_test=labels[1::2])
+    data = with_named_groups("scans.npz", train=np.arange(20), test=np.arange(20) + 18)
+    assert check_overlap(data) == 2
+    shutil.copy("scans.npz", "others.npz")
+    others = with_named_groups("others.npz", train=np.arange(20) + 20, test=np.arange(20))
+    assert check_overlap(boildown.read(data, test=others)) == 0
 
 
 def test_distill_says_what_it_read(caplog):
