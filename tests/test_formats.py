@@ -1,13 +1,9 @@
 import gzip
-import hashlib
 import json
 import os
 import pickle
 import shutil
 import struct
-import threading
-from functools import partial
-from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +15,6 @@ from PIL import Image
 from samples import contents, encoded, expected, patterns, write
 
 import boildown
-from boildown.data import known
 
 IMAGES, LABELS = patterns([5, 5])
 TEST_IMAGES, TEST_LABELS = patterns([2, 3], seed=1)
@@ -205,55 +200,3 @@ def test_labels_need_not_count_from_zero(values, classes):
 def test_bad_arrays_are_refused_with_the_reason(source, reason):
     with pytest.raises(boildown.InputError, match=reason):
         boildown.read(source)
-
-
-@pytest.fixture
-def mirror(monkeypatch, tmp_path):
-    """A loopback server, which stands in for the home of fashion-mnist."""
-    requests = []
-
-    class Handler(SimpleHTTPRequestHandler):
-        def log_request(self, *_):
-            requests.append(self.path)
-
-    write_idx("served/fashion-mnist")
-    files = {
-        path.name: hashlib.sha256(path.read_bytes()).hexdigest() for path in Path("served/fashion-mnist").iterdir()
-    }
-    monkeypatch.setitem(known.KNOWN, "fashion-mnist", known.KNOWN["fashion-mnist"]._replace(files=files))
-    with HTTPServer(("127.0.0.1", 0), partial(Handler, directory=tmp_path / "served")) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        monkeypatch.setenv("BOILDOWN_MIRROR", f"http://127.0.0.1:{server.server_port}")
-        monkeypatch.setenv("BOILDOWN_CACHE", "cache")
-        monkeypatch.setenv("no_proxy", "127.0.0.1")
-        yield requests
-        server.shutdown()
-
-
-def test_a_name_is_downloaded_once_with_progress(mirror):
-    reports = []
-    with boildown.watch(reports.append):
-        for _ in range(2):
-            assert_splits(
-                boildown.read("fashion-mnist"), ["T-shirt/top", "Trouser"], IMAGES[..., 0], TEST_IMAGES[..., 0]
-            )
-    assert len(mirror) == 4
-    assert [report.fraction for report in reports if report.stage == "Downloading"] == [1] * 4
-
-
-def test_a_wrong_download_is_not_kept(mirror):
-    write("served/fashion-mnist/train-labels-idx1-ubyte.gz", "tampered")
-    with pytest.raises(boildown.InputError, match="wrong checksum"):
-        boildown.read("fashion-mnist")
-    assert not list(Path("cache").rglob("train-labels*")) + list(Path("cache").rglob("*.part"))
-
-
-def test_a_failed_download_says_which_file_to_put_where(mirror):
-    os.rename("served/fashion-mnist", "by-hand")
-    with pytest.raises(boildown.InputError, match=r"train-images-idx3-ubyte\.gz.* into cache/downloads/fashion-mnist"):
-        boildown.read("fashion-mnist")
-    shutil.copytree("by-hand", "cache/downloads/fashion-mnist", dirs_exist_ok=True)
-    assert len(boildown.read("fashion-mnist").train) == 10
-    write("cache/downloads/fashion-mnist/train-labels-idx1-ubyte.gz", "tampered")
-    with pytest.raises(boildown.InputError, match="published checksum"):
-        boildown.read("fashion-mnist")

@@ -17,8 +17,8 @@ def channels_first(images: np.ndarray) -> np.ndarray:
     """Return [n, 1 or 3, H, W] as uint8, uint16 or float32."""
     if images.dtype.kind not in "buif":
         raise InputError(f"Images must be numbers of one shape, not {images.dtype}. Pass a numeric array.")
-    if images.ndim == 2 and math.isqrt(images.shape[1]) ** 2 == images.shape[1]:
-        images = images.reshape(len(images), math.isqrt(images.shape[1]), -1)
+    if images.ndim == 2:
+        images = images.reshape(len(images), square_side(images.shape[1]), -1)
     if images.ndim == 3:
         images = images[:, None]
     elif images.ndim == 4 and images.shape[1] not in (1, 3) and images.shape[3] in (1, 3):
@@ -32,6 +32,32 @@ def channels_first(images: np.ndarray) -> np.ndarray:
         return images.astype(images.dtype.newbyteorder("="), copy=False)
     with np.errstate(over="ignore"):
         return images.astype(np.float32, copy=False)
+
+
+def square_side(count: int) -> int:
+    if not count or (side := math.isqrt(count)) ** 2 != count:
+        raise not_pictures(f"rows of {count:,} numbers make no square")
+    return side
+
+
+def not_pictures(evidence: str) -> InputError:
+    return InputError(
+        f"This looks like a table of plain features, which is not a picture: {evidence}. boildown distils images "
+        "only. If these are pixels, give them as an array of shape [n, H, W] or [n, H, W, 3]."
+    )
+
+
+def check_flat(rows: np.ndarray) -> None:
+    """Refuse [n, values] that measure different things, or are signed and unrelated to their neighbours."""
+    side = square_side(rows.shape[1])
+    if len(rows) < 20 or rows.dtype.kind not in "uif" or not np.isfinite(rows := rows[:2000].astype(float)).all():
+        return
+    heights = np.quantile(np.abs(rows), 0.95, axis=0)
+    if (heights >= heights.max() / 4).sum() < side / 2 + 1 and np.median(heights) > 0:
+        raise not_pictures("its columns are on different scales")
+    centred = (rows - rows.mean(axis=0)).reshape(-1, side, side)
+    if rows.min() < -heights.max() / 4 and (centred[:, 1:] * centred[:, :-1]).mean() < 0.1 * centred.var():
+        raise not_pictures("its columns are unrelated to their neighbours")
 
 
 def with_channels(images: np.ndarray, channels: int) -> np.ndarray:
@@ -77,32 +103,41 @@ def label_value(label: Any) -> int | str | None:
     raise InputError(f"The label {label!r} is not a class. Labels must be whole numbers or text.")
 
 
-def array_blocks(images: Any, labels: Any) -> Iterator[Block]:
+def array_blocks(images: Any, labels: Any, groups: Any = None) -> Iterator[Block]:
     """Cut an array in memory into blocks."""
-    labels = label_vector(labels)
-    check_counts(len(images), len(labels))
-    step = max(1, BLOCK_BYTES // max(1, np.asarray(images[:1]).nbytes))
-    for start in range(0, len(labels), step):
-        yield Block(np.asarray(images[start : start + step]), labels[start : start + step])
+    for rows, *rest in _cut(len(images), np.asarray(images[:1]).nbytes, labels, groups):
+        yield Block(np.asarray(images[rows]), *rest)
 
 
 def file_blocks(
-    file: IO[bytes] | Any, name: str, dtype: np.dtype, shape: tuple[int, ...], labels: Any
+    file: IO[bytes] | Any, name: str, dtype: np.dtype, shape: tuple[int, ...], labels: Any, groups: Any = None
 ) -> Iterator[Block]:
     """Stream a row-major array from an open file."""
-    labels = label_vector(labels)
-    check_counts(shape[0] if shape else 0, len(labels))
     row_bytes = dtype.itemsize * math.prod(shape[1:])
-    step = max(1, BLOCK_BYTES // max(1, row_bytes))
-    for start in range(0, len(labels), step):
-        chosen = labels[start : start + step]
+    for _, chosen, own_groups in _cut(shape[0] if shape else 0, row_bytes, labels, groups):
         raw = file.read(len(chosen) * row_bytes)
         if len(raw) < len(chosen) * row_bytes:
             raise InputError(f"{name} ends before its {shape[0]:,} images do. Fetch or write it again.")
-        yield Block(np.frombuffer(raw, dtype).reshape(len(chosen), *shape[1:]), chosen)
+        yield Block(np.frombuffer(raw, dtype).reshape(len(chosen), *shape[1:]), chosen, own_groups)
     file.read(1)  # A compressed stream checks its CRC only on reaching the end.
 
 
-def check_counts(images: int, labels: int) -> None:
-    if images != labels:
-        raise InputError(f"There are {images:,} images but {labels:,} labels. Give one label for each image.")
+def _cut(count: int, row_bytes: int, labels: Any, groups: Any) -> Iterator[tuple[slice, np.ndarray, Any]]:
+    labels, groups = label_vector(labels), group_vector(groups, count)
+    check_counts(count, len(labels))
+    step = max(1, BLOCK_BYTES // max(1, row_bytes))
+    for start in range(0, count, step):
+        rows = slice(start, start + step)
+        yield rows, labels[rows], groups and groups[rows]
+
+
+def group_vector(groups: Any, count: int) -> list[Any] | None:
+    if groups is None:
+        return None
+    check_counts(count, len(vector := np.asarray(groups).reshape(-1).tolist()), "group")
+    return vector
+
+
+def check_counts(images: int, others: int, what: str = "label") -> None:
+    if images != others:
+        raise InputError(f"There are {images:,} images but {others:,} {what}s. Give one {what} for each image.")

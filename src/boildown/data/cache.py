@@ -1,4 +1,8 @@
-"""Read a path once, and map the result until the source changes."""
+"""Read a path once, and map the result until the source changes.
+
+Windows can neither delete nor replace a file that is mapped. So every read fills a fresh folder, and what cannot be
+deleted yet is deleted by a later read.
+"""
 
 import errno
 import json
@@ -11,18 +15,20 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 from filelock import FileLock
 
 from boildown.core.errors import InputError
 from boildown.core.files import cache_folder, digest
-from boildown.data.corpus import Corpus
+from boildown.data.corpus import Corpus, Part
 from boildown.data.layout import Layout
 from boildown.data.listing import list_source, stamp_of
 from boildown.data.sizes import Size
 
-_VERSION = 2  # Raise it when the same source would be read to different pixels.
+_VERSION = "2"  # Change it when the same source would be read differently.
 _DAMAGE = (
     *(OSError, EOFError, ValueError, KeyError, NotImplementedError),
     *(zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, pickle.UnpicklingError),
@@ -32,14 +38,14 @@ _DAMAGE = (
 def read_path(path: Path, size: Size | None, names: Sequence[str] | None = None) -> Corpus:
     """One slot serves each source and size, so a changed source replaces its old copy."""
     path = path.absolute()
-    slot, natural = (cache_folder("data") / digest(_VERSION, str(path.resolve()), s, names) for s in (size, None))
+    slot, natural = (cache_folder("data") / digest(str(path.resolve()), each, names) for each in (size, None))
     listing = list_source(path)
     with FileLock(slot.with_suffix(".lock")):
-        for candidate in dict.fromkeys((slot, natural)):
-            with suppress(OSError, ValueError, KeyError, EOFError):  # A missing or damaged copy is made again.
-                source = json.loads((candidate / "source.json").read_text())
-                if source["stamp"] == listing.stamp + stamp_of(source["watched"]):
-                    corpus = Corpus.open(candidate)
+        for marker in [*slot.glob("*/source.json"), *natural.glob("*/source.json")]:
+            with suppress(OSError, ValueError, KeyError, EOFError):  # A damaged copy is made again.
+                source = json.loads(marker.read_text())
+                if source["stamp"] == _VERSION + listing.stamp + stamp_of(source["watched"]):
+                    corpus = Corpus.open(marker.parent)
                     if size in (None, corpus.shape[1:]):
                         return corpus
 
@@ -47,31 +53,63 @@ def read_path(path: Path, size: Size | None, names: Sequence[str] | None = None)
         from boildown.data.readers.detect import detect
 
         shutil.rmtree(slot, ignore_errors=True)
-        with _filling(slot, path):
-            layout = detect(listing, slot / "unpacked")
+        with _filling(slot, path) as folder:
+            layout = detect(listing, folder / "unpacked")
             layout.names = layout.names or names
-            watched = [file for file in layout.watched if not file.startswith(str(slot))]
-            source = {"stamp": listing.stamp + stamp_of(watched), "watched": watched}
-            ingest(layout, size, slot)
-            shutil.rmtree(slot / "unpacked", ignore_errors=True)
-            (slot / "source.json").write_text(json.dumps(source))  # Last, as it marks the copy complete.
-        return Corpus.open(slot)
+            source = {"stamp": _VERSION + listing.stamp + stamp_of(layout.watched), "watched": layout.watched}
+            ingest(layout, size, folder)
+            shutil.rmtree(folder / "unpacked", ignore_errors=True)
+            (folder / "source.json").write_text(json.dumps(source))  # Last, as it marks the copy complete.
+        return Corpus.open(folder)
 
 
 def read_once(layout: Layout, size: Size | None) -> Corpus:
     """Read objects in memory. Nothing tells when they change, so their copy lasts only while it is mapped."""
     from boildown.data.ingest import ingest
 
-    with tempfile.TemporaryDirectory(dir=cache_folder("data"), ignore_cleanup_errors=True) as folder:
-        ingest(layout, size, Path(folder))
-        return Corpus.open(Path(folder))
+    with _scratch() as folder:
+        ingest(layout, size, folder)
+        corpus = Corpus.open(folder)
+        shutil.rmtree(folder, ignore_errors=True)
+        if folder.exists():
+            corpus = replace(corpus, parts={split: _nameless(part) for split, part in corpus.parts.items()})
+        return corpus
+
+
+def _nameless(part: Part) -> Part:
+    """Copy to a file that the system itself deletes when the last map of it goes."""
+    with tempfile.TemporaryFile(dir=cache_folder("memory")) as file:
+        file.write(part.pixels.data)
+        file.flush()
+        pixels = np.asarray(np.memmap(file, part.pixels.dtype, "r", shape=part.pixels.shape))
+    return replace(part, shelf=replace(part.shelf, pixels=pixels))
 
 
 @contextmanager
-def _filling(slot: Path, source: Path) -> Iterator[None]:
+def _scratch() -> Iterator[Path]:
+    """A folder for one read. Its lock tells it from those that killed processes left, which are cleared first."""
+    root = cache_folder("memory")
+    with FileLock(root / "clearing"):
+        for lock in root.glob("*.lock"):
+            with suppress(OSError):
+                with FileLock(lock, timeout=0):
+                    shutil.rmtree(lock.with_suffix(""), ignore_errors=True)
+                if not lock.with_suffix("").exists():
+                    lock.unlink()
+        folder = Path(tempfile.mkdtemp(dir=root))
+        (held := FileLock(folder.with_suffix(".lock"))).acquire()
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+        held.release()
+
+
+@contextmanager
+def _filling(slot: Path, source: Path) -> Iterator[Path]:
     slot.mkdir(exist_ok=True)
     try:
-        yield
+        yield Path(tempfile.mkdtemp(dir=slot))
     except BaseException as error:
         shutil.rmtree(slot, ignore_errors=True)
         if isinstance(error, InputError) or not isinstance(error, _DAMAGE):

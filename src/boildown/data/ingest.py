@@ -13,7 +13,7 @@ import numpy as np
 from boildown.core.errors import InputError
 from boildown.core.progress import announce
 from boildown.data import pictures
-from boildown.data.arrays import channels_first, label_value, label_vector
+from boildown.data.arrays import channels_first, check_flat, label_value, label_vector
 from boildown.data.classes import doubts, name_classes
 from boildown.data.layout import Block, Encoded, Layout
 from boildown.data.limits import MAX_CLASSES
@@ -41,6 +41,7 @@ def ingest(layout: Layout, size: Size | None, folder: Path) -> None:
                     raise InputError("Found no labelled training images. Check the path, and that labels are there.")
                 continue
             if split == "train" or size is None:
+                _check_rows(first.images, layout)
                 size, sizing = _sized(layout.sample or first.images, size)
             spools[split] = Spool(folder / f"{split}.pixels")
             labels[split], groups[split] = _drain(chain([first], blocks), size, spools[split])
@@ -71,6 +72,13 @@ def _scaled(spools: dict[str, Spool], layout: Layout) -> dict[str, Any]:
             white = shared_white(pixels["train"], train.white, own, white, f"The {split} split")
         parts[split] = {"dtype": own.dtype.name, "shape": own.shape, "scale": white}
     return {"parts": parts, "pixel_range": train.pixel_range}
+
+
+def _check_rows(images: np.ndarray | Sequence[Any], layout: Layout) -> None:
+    if getattr(images[0], "ndim", None) == 1:
+        check_flat(np.asarray(images))
+        side = pictures.size_of(images[0])[0]
+        layout.notes.append(f"Read each row of {side * side:,} numbers as a grey picture of {side}x{side}.")
 
 
 def _sized(images: np.ndarray | Sequence[Any], size: Size | None) -> tuple[Size, dict[str, Any]]:

@@ -1,17 +1,14 @@
-"""Datasets that have a name: where they come from, and how a download is checked."""
+"""Datasets that have a name: where they come from, and their checksums."""
 
-import hashlib
-import http.client
 import os
-import urllib.request
 from pathlib import Path
 from typing import NamedTuple
 
 from filelock import FileLock
 
 from boildown.core.errors import InputError
-from boildown.core.files import atomic, cache_folder
-from boildown.core.progress import announce
+from boildown.core.files import cache_folder
+from boildown.data.downloads import download, matches
 from boildown.data.listing import stamp_of
 
 
@@ -77,39 +74,13 @@ def fetch(name: str) -> Path:
             return folder
         for file, checksum in known.files.items():
             if (folder / file).exists():
-                if not _matches(folder / file, checksum):
+                if not matches(folder / file, checksum):
                     raise InputError(
                         f"{folder / file} does not have the published checksum. Delete it to download it again, "
                         "or pass its folder as the data to use it as it is."
                     )
-            elif failure := _download(bases, folder / file, checksum):
+            elif failure := download(bases, folder / file, checksum):
                 missing = ", ".join(bases[0] + other for other in known.files if not (folder / other).exists())
                 raise InputError(f"Cannot download {name}: {failure}. Fetch {missing} yourself, into {folder}.")
         checked.write_text(stamp_of(paths))
     return folder
-
-
-def _matches(path: Path, checksum: str) -> bool:
-    algorithm = "sha256" if len(checksum) == 64 else "md5"
-    with path.open("rb") as file:
-        found = hashlib.file_digest(file, lambda: hashlib.new(algorithm, usedforsecurity=False))
-    return found.hexdigest() == checksum
-
-
-def _download(bases: tuple[str, ...], path: Path, checksum: str) -> str | None:
-    """Try each address in turn. Return why the last one failed, or None on success."""
-    failure = None
-    for base in bases:
-        try:
-            with atomic(path) as temporary:
-                with urllib.request.urlopen(base + path.name, timeout=20) as reply, temporary.open("wb") as file:
-                    total = int(reply.headers.get("Content-Length", 0))
-                    while chunk := reply.read(1 << 20):
-                        file.write(chunk)
-                        announce("Downloading", file.tell() / total if total else None, path.name)
-                if not _matches(temporary, checksum):
-                    raise ValueError(f"{path.name} arrived with the wrong checksum")
-            return None
-        except (OSError, ValueError, http.client.HTTPException) as error:
-            failure = str(error)
-    return failure

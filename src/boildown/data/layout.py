@@ -1,6 +1,5 @@
 """What every reader returns: lazy streams of images and labels, by split."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,14 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-_SPLIT_WORDS = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
-    **dict.fromkeys(("test", "testing", "eval", "evaluation", "t10k", "publictest", "privatetest"), "test"),
-}
-_FILLER = {"image", "images", "img", "imgs", "set", "data", "dataset", "split", "seg"}
-LABEL_NAMES = ("label", "labels", "fine_label", "class", "class_name", "category", "target", "y", "emotion")
+from boildown.core.errors import InputError
+
 BLOCK_BYTES = 16 << 20
+
+
+class Unfit(InputError):
+    """A reader finds no dataset of its kind, so the next may try. Any other InputError ends the read."""
 
 
 class Encoded(NamedTuple):
@@ -48,23 +46,9 @@ class Layout:
     watched: Sequence[str] = ()  # Files that were read from outside the source's own folder.
     notes: list[str] = field(default_factory=list)  # Sentences that name what was left out or assumed.
     files: dict[str, list[str]] = field(default_factory=dict)  # Each row's file, by split.
-    used: set[str] = field(default_factory=set)  # The source's files that the reader has accounted for.
+    used: set[str] = field(default_factory=set)  # The source's files that were read.
+    reasons: dict[str, str] = field(default_factory=dict)  # What some of its other files are.
     names_in_doubt: bool = False  # Whether `names` holds only if the labels bear it out.
-
-
-def words(name: str) -> list[str]:
-    return re.findall(r"[^\W_]+", name.lower())
-
-
-def split_in(name: str) -> str | None:
-    """The split that a file's name mentions last, as in `mnist_train.csv`."""
-    return next((_SPLIT_WORDS[word] for word in reversed(words(name)) if word in _SPLIT_WORDS), None)
-
-
-def split_named(name: str) -> str | None:
-    """The split that a folder stands for. `train_images` is one; the class `train station` is not."""
-    rest = [word for word in words(name) if word not in _FILLER]
-    return _SPLIT_WORDS.get(rest[0]) if len(rest) == 1 else None
 
 
 def in_blocks(examples: Iterable[Example], size: int = 128) -> Iterator[Block]:
@@ -80,4 +64,10 @@ def of_files(kind: str, splits: Mapping[str, list[Example]], **details: Any) -> 
     sample = [example.image for example in train[:: max(1, len(train) // 64)]]
     files = {split: [example.image.name for example in examples] for split, examples in splits.items()}
     blocks: dict[str, Iterable[Block]] = {split: in_blocks(examples) for split, examples in splits.items()}
-    return Layout(kind, blocks, sample=sample, files=files, **details)
+    return Layout(kind, blocks, sample=sample, files=files, used=set().union(*files.values()), **details)
+
+
+def by_name(labels: list[Any], own: Sequence[str] | None, shared: Sequence[str] | None) -> list[Any]:
+    """Spell out labels whose numbers mean other classes than the training split's do."""
+    names = dict(enumerate(own)) if own and list(own) != list(shared or ()) else {}
+    return [names.get(label, label) if isinstance(label, int) else label for label in labels] if names else labels

@@ -12,8 +12,8 @@ MAX_EXPANSION = 200  # Unpacked over packed size, once past FREE_EXPANSION bytes
 FREE_EXPANSION = 1 << 30
 
 
-def check_expansion(path: Path, unpacked: int) -> None:
-    packed = path.stat().st_size
+def check_expansion(path: Path, unpacked: int, packed: int | None = None) -> None:
+    packed = path.stat().st_size if packed is None else packed
     if unpacked > max(FREE_EXPANSION, MAX_EXPANSION * packed):
         raise InputError(
             f"{path.name} would unpack from {packed:,} to at least {unpacked:,} bytes, past the limit of "

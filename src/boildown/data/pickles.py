@@ -52,14 +52,14 @@ _STAND_INS = {
 }
 
 
-def load_plain(path: Path) -> Any:
+def load_plain(path: Path, shown: str) -> Any:
     """Arrays come back as objects that `np.asarray` accepts."""
 
     class Unpickler(pickle.Unpickler):
         def find_class(self, module: str, name: str) -> Any:
             if (found := _STAND_INS.get((module.replace("numpy._core", "numpy.core"), name))) is None:
                 raise InputError(
-                    f"{path.name} asks to run {module}.{name}, which data has no need of. "
+                    f"{shown} asks to run {module}.{name}, which data has no need of. "
                     "It was not run. Fetch the file again from its source."
                 )
             return found
@@ -68,4 +68,4 @@ def load_plain(path: Path) -> Any:
         try:
             return Unpickler(file, encoding="latin1").load()
         except (TypeError, AttributeError, IndexError) as error:
-            raise pickle.UnpicklingError(f"{path.name} is malformed: {error}") from error
+            raise pickle.UnpicklingError(f"{shown} is malformed: {error}") from error

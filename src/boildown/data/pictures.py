@@ -2,8 +2,8 @@
 
 import io
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from contextlib import contextmanager, suppress
+from typing import Any, cast
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
@@ -50,9 +50,26 @@ def _open(source: str | bytes) -> Image.Image:
 def looks_like_image(path: str) -> bool:
     try:
         _open(path).close()
+    except Image.DecompressionBombError:  # It is named when it is read.
+        return True
     except (OSError, ValueError):
         return False
     return True
+
+
+def is_ours(path: str) -> bool:
+    """Whether boildown wrote this file. Its PNGs say so among their first chunks."""
+    with open(path, "rb") as file:
+        return b"tEXtSoftware\0boildown" in file.read(512)
+
+
+def is_flat(path: str) -> bool:
+    """Whether a picture has a few colours only, or is nearly all black and white, as masks are."""
+    with suppress(InputError), _opened(Encoded(path, path)) as image:
+        pixels = np.asarray(image.resize((64, 64), Image.Resampling.NEAREST)).reshape(64 * 64, -1)
+        colours = np.unique(pixels, axis=0)
+        return len(colours) <= 24 or bool(((pixels < 16) | (pixels > 239)).mean() > 0.9)
+    return False
 
 
 @contextmanager
@@ -136,9 +153,19 @@ def _deep_grey(plane: np.ndarray, transparent: int | None) -> np.ndarray:
 def _opaque(image: Image.Image) -> Image.Image:
     mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
     if image.has_transparency_data:
-        white = Image.new("RGBA", image.size, "white")
-        image = Image.alpha_composite(white, image.convert("RGBA"))
+        image = image.convert("RGBA")
+        image = Image.alpha_composite(Image.new("RGBA", image.size, _backdrop(image)), image)
     return image if image.mode == mode else image.convert(mode)
+
+
+def _backdrop(image: Image.Image) -> str:
+    """White, unless all that shows is white too."""
+    alpha = image.getchannel("A")
+    faintest, strongest = cast(tuple[int, int], alpha.getextrema())
+    if faintest == strongest:
+        return "white"
+    levels = image.histogram(alpha.point(lambda value: 255 * (value >= 0.9 * strongest)))
+    return "white" if any(any(levels[band : band + 224]) for band in (0, 256, 512)) else "black"
 
 
 def _fit(image: Image.Image, size: Size, extent: tuple[float, ...] | None = None) -> Image.Image:

@@ -1,53 +1,49 @@
-"""Tiny ImageNet and CUB-200, whose labels and splits are in text files."""
-
-import os
-from pathlib import Path
+"""Tiny ImageNet and CUB-200, whose labels and splits are in text files of their own design."""
 
 from boildown.data.layout import Encoded, Example, Layout, of_files
-from boildown.data.listing import Listing, list_source
-from boildown.data.readers.folders import has_image_suffix
+from boildown.data.listing import Listing, name_of
+from boildown.data.readers.images import has_image_suffix
 
 
-def _columns(path: Path) -> dict[str, str]:
-    rows = (line.split() for line in path.read_text("utf-8-sig").splitlines())
-    return {row[0]: row[1] for row in rows if len(row) > 1}
+def read_annotated(listing: Listing) -> Layout | None:
+    for marker, reader in (("train_test_split.txt", _cub), ("val/val_annotations.txt", _tiny_imagenet)):
+        for file in listing.files:
+            if file.endswith(marker) and (layout := reader(listing, root := file.removesuffix(marker))):
+                # Boxes, parts and attributes come with every copy, and say nothing about classes.
+                layout.used.update(own for own in listing.files if own.startswith(root) and own.endswith(".txt"))
+                return layout
+    return None
 
 
-def _file(root: Path, relative: str) -> Encoded:
-    return Encoded(os.fspath(root / relative), relative)
+def _columns(listing: Listing, file: str) -> dict[str, str]:
+    return {row[0]: row[1] for row in map(str.split, listing.lines(file)) if len(row) > 1}
 
 
-def read_cub(listing: Listing) -> Layout | None:
-    markers = listing.matching(r"train_test_split\.txt")
-    if not markers or not (markers[0].parent / "image_class_labels.txt").exists():
+def _example(listing: Listing, file: str, label: str) -> Example:
+    return Example(Encoded(listing.path(file), file), label)
+
+
+def _cub(listing: Listing, root: str) -> Layout | None:
+    if f"{root}image_class_labels.txt" not in listing.files:
         return None
-    root = markers[0].parent
-    names, labels = _columns(root / "classes.txt"), _columns(root / "image_class_labels.txt")
-    in_training = _columns(markers[0])
+    names, labels, in_training, files = (
+        _columns(listing, f"{root}{name}.txt")
+        for name in ("classes", "image_class_labels", "train_test_split", "images")
+    )
     splits: dict[str, list[Example]] = {"train": [], "test": []}
-    for key, file in _columns(root / "images.txt").items():
-        splits["train" if in_training[key] == "1" else "test"].append(
-            Example(_file(root, f"images/{file}"), names[labels[key]])
-        )
+    for key, file in files.items():
+        example = _example(listing, f"{root}images/{file}", names[labels[key]])
+        splits["train" if in_training[key] == "1" else "test"].append(example)
     return of_files("CUB-200", splits, names=list(names.values()))
 
 
-def read_tiny_imagenet(listing: Listing) -> Layout | None:
+def _tiny_imagenet(listing: Listing, root: str) -> Layout | None:
     """The labelled `val` split is the test split, as in every paper: `test` has no labels."""
-    markers = listing.matching(r"val_annotations\.txt")
-    if not markers or not (markers[0].parent.parent / "train").is_dir():
-        return None
-    root, annotations = markers[0].parent.parent, _columns(markers[0])
-    found = list_source(root).files
-    images = [(file, file.split("/")) for file in found if has_image_suffix(file)]
-    splits = {
-        "train": [Example(_file(root, file), parts[1]) for file, parts in images if parts[0] == "train"],
-        "test": [
-            Example(_file(root, file), annotations.get(parts[-1]))
-            for file, parts in images
-            if parts[0] == "val" and parts[-1] in annotations
-        ],
-    }
-    layout = of_files("Tiny ImageNet", splits)
-    layout.skipped["images without a label"] = sum(parts[0] == "test" for _, parts in images)
-    return layout
+    labels = _columns(listing, f"{root}val/val_annotations.txt")
+    splits: dict[str, list[Example]] = {"train": [], "test": []}
+    for file in filter(has_image_suffix, listing.files):
+        if file.startswith(f"{root}train/"):
+            splits["train"].append(_example(listing, file, file.removeprefix(root).split("/")[1]))
+        elif file.startswith(f"{root}val/") and name_of(file) in labels:
+            splits["test"].append(_example(listing, file, labels[name_of(file)]))
+    return of_files("Tiny ImageNet", splits) if splits["train"] else None

@@ -1,52 +1,142 @@
-"""Recognise how a source is stored."""
+"""Choose the reader for a source, and account for every file that it does not use."""
 
+import re
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from boildown.core.errors import InputError, first_few
 from boildown.data import archives
-from boildown.data.layout import Layout
-from boildown.data.listing import Listing, list_source
-from boildown.data.readers import annotated, cifar, folders, idx, npz, tables
+from boildown.data.layout import Layout, Unfit
+from boildown.data.listing import Listing, folder_of, name_of
+from boildown.data.readers import cifar, outputs, pixel_tables, stacks, webdataset
+from boildown.data.readers.annotated import read_annotated
+from boildown.data.readers.files import read_files
+from boildown.data.readers.folders import CLASS_NAMES_FILE
+from boildown.data.readers.images import has_image_suffix
 
-_LABEL_TABLES = r"metadata\.(csv|jsonl|parquet)|(labels?|train|train_?labels)\.(csv|tsv)"
-_KINDS = "class folders, a zip or tar of them, Parquet, CSV, npz, IDX, or a CIFAR, Tiny ImageNet or CUB-200 download"
+_KINDS = (
+    "class folders, a CSV of file name and label, Parquet, WebDataset shards, npz, npy, IDX, a CSV of pixels, "
+    "a CIFAR, Tiny ImageNet or CUB-200 download, or a zip or tar of any of these"
+)
+_PARQUET = r".*\.parquet"
+_DATA = re.compile("|".join((archives.PATTERN, stacks.NUMPY, stacks.IDX, _PARQUET)), re.IGNORECASE)
+_TABLE = re.compile(r".*\.(csv|tsv|jsonl|xlsx?|ods)", re.IGNORECASE)
+_PAPERWORK = re.compile(r"(read_?me|licen[cs]e|copying|citation|notice).*|.*\.(md|html|py|ipynb)", re.IGNORECASE)
+_NOT_IMAGES = "files that are not images"
+_NESTING = 2  # An archive may hold archives, as competitions' downloads do.
 
 
 def detect(listing: Listing, scratch: Path) -> Layout:
-    """Return the layout of a listed source. An archive is unpacked into `scratch`."""
-    packed = listing.matching(archives.PATTERN)
-    layout = _unpacked(listing)
-    if layout is None and len(packed) == 1:
-        scratch.mkdir()
-        links = archives.unpack(packed[0], scratch)
-        listing = list_source(scratch)
-        listing.skipped["links in the archive"] += links
-        layout = _unpacked(listing)
-    if layout is None:
-        folders.explain(listing)
-        found = f"found {first_few(listing.files)}" if listing.files else "the folder is empty"
-        raise InputError(f"This is not a dataset that boildown can read: {found}. Give {_KINDS}.")
-    layout.skipped.update(listing.skipped)
+    """Return the layout of a listed source. Archives are unpacked into `scratch` if nothing else can be read."""
+    unpacker = archives.Unpacker(scratch)
+    for depth in range(_NESTING + 1):
+        packed = depth < _NESTING and listing.matching(archives.PATTERN)
+        try:
+            if layout := _beside_outputs(listing):
+                _account(listing, layout)
+                return layout
+        except Unfit:
+            if not packed:
+                raise
+        if not packed:
+            break
+        listing = unpacker.unpack(listing)
+    found = f"found {first_few([*listing.files, *listing.broken])}" if listing.files else "it holds no files"
+    raise InputError(f"This is not a dataset that boildown can read: {found}. Give {_KINDS}.")
+
+
+def _beside_outputs(listing: Listing) -> Layout | None:
+    """Exports are data only where there is nothing else."""
+    ours = outputs.sets_in(listing)
+    rest = listing.without(ours)
+    if exports := outputs.exports_in(rest):
+        real = rest.without(exports)
+        if any(has_image_suffix(file) or _DATA.fullmatch(file) for file in real.files):
+            ours, rest = ours | exports, real
+        else:
+            with suppress(Unfit):
+                ours, rest = (ours | exports, real) if _first_reading(real) else (ours, rest)
+    if layout := _first_reading(rest):
+        layout.reasons |= dict.fromkeys(ours, "boildown's own files")
     return layout
 
 
-def _unpacked(listing: Listing) -> Layout | None:
-    # One pass sets the many image files aside, so that each reader searches only the few others.
-    others = Listing(listing.root, [file for file in listing.files if not folders.has_image_suffix(file)])
-    for reader in (annotated.read_cub, annotated.read_tiny_imagenet, cifar.read_cifar, idx.read_idx):
-        if layout := reader(others):
-            return layout
-    if others.matching(r".*\.parquet"):
-        from boildown.data.readers.parquet import read_parquet
+def _first_reading(listing: Listing) -> Layout | None:
+    """Readers take turns, but one whose files are under a tenth of another's, in bytes, comes after it."""
+    others = listing.only(file for file in listing.files if not has_image_suffix(file))
+    image_bytes = sum(listing.files.values()) - sum(others.files.values())
 
-        if layout := read_parquet(others, strict=len(others.files) == len(listing.files)):
-            return layout
-    sheets = others.matching(r".*\.(csv|tsv)|metadata\.(jsonl|parquet)")
-    metadata = others.matching(r"metadata\.(csv|jsonl|parquet)")
-    by_folder = folders.read_class_folders(listing)
-    # A table that gives labels outranks folder names, which may only be batches of files.
-    if by_folder and not any(tables.has_labels(sheet) for sheet in others.matching(_LABEL_TABLES)):
-        return by_folder
-    if sheets:
-        return tables.read_tables(metadata or sheets, listing)
-    return npz.read_npz(others) or folders.read_one_class(listing)
+    def on(pattern: str, reader: Callable[[Listing], Layout | None]) -> tuple[int, Callable[[], Layout | None]]:
+        own = others.only(others.matching(pattern))
+        return sum(own.files.values()), partial(reader, own) if own.files else lambda: None
+
+    readers: list[tuple[int, Callable[[], Layout | None]]] = [
+        (image_bytes, partial(read_annotated, listing)),
+        on(cifar.PATTERN, cifar.read_cifar),
+        on(stacks.IDX, stacks.read_stacks),
+        on(_PARQUET, _read_parquet),
+        (image_bytes, partial(read_files, listing)),
+        on(webdataset.PATTERN, webdataset.read_webdataset),
+        on(stacks.NUMPY, stacks.read_stacks),
+        on(pixel_tables.PATTERN, pixel_tables.read_pixel_tables),
+    ]
+    if not others.matching(archives.PATTERN):
+        readers.append((0, partial(read_files, listing, lone_class=True)))
+    most, refusals = max(size for size, _ in readers), []
+    for size, read in sorted(readers, key=lambda reader: 10 * reader[0] < most):
+        try:
+            if layout := read():
+                return layout
+        except Unfit as error:
+            refusals.append((size, error))
+    if refusals:
+        raise max(refusals, key=lambda pair: pair[0])[1]
+    return None
+
+
+def _read_parquet(listing: Listing) -> Layout | None:
+    from boildown.data.readers.parquet import read_parquet  # Arrow is slow to import.
+
+    return read_parquet(listing)
+
+
+def _account(listing: Listing, layout: Layout) -> None:
+    """Count and name all that the reading leaves out."""
+    occupied = {""}
+    for folder in set(map(folder_of, layout.used)):
+        while folder not in occupied:
+            occupied.add(folder)
+            folder = folder_of(folder)
+    for link in listing.broken:
+        if folder_of(link) in occupied and (has_image_suffix(link) or "." not in name_of(link)):
+            raise InputError(f"{link} is a link that leads nowhere. Restore what it points to, or remove it.")
+    left: dict[str, list[str]] = defaultdict(list)
+    for file in listing.files:
+        if file not in layout.used and not file.endswith(CLASS_NAMES_FILE):
+            left[layout.reasons.get(file) or _kind_of(file)].append(file)
+    left |= {"links that lead nowhere": listing.broken, "links in the archive": listing.links}
+    left["empty folders"] = [f"{folder}/" for folder in listing.empty]
+    layout.skipped.update(listing.skipped)
+    for reason, files in left.items():
+        layout.skipped[reason] += len(files)
+        named = [file for file in files if not _PAPERWORK.fullmatch(name_of(file)) or folder_of(file) not in occupied]
+        if named:
+            places = dict.fromkeys(_outermost(file, occupied) for file in named)
+            layout.notes.append(f"Left out {reason} ({len(named):,}): {first_few(places)}.")
+
+
+def _kind_of(file: str) -> str:
+    if has_image_suffix(file):
+        return "images that are no part of the dataset"
+    return "other data files" if _DATA.fullmatch(file) else "other tables" if _TABLE.fullmatch(file) else _NOT_IMAGES
+
+
+def _outermost(file: str, occupied: set[str]) -> str:
+    """The highest folder above a file that holds nothing used, or else the file."""
+    name = file.removesuffix("/")
+    while folder_of(name) not in occupied:
+        name = folder_of(name)
+    return file if name == file else f"{name}/"

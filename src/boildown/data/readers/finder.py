@@ -1,58 +1,87 @@
-"""Find the image that a table names, wherever beside the table it lies."""
+"""Find the image that a table names, wherever near the table it lies."""
 
 import os
+import posixpath
 import unicodedata
-from functools import cached_property
-from pathlib import Path
+from collections import defaultdict
+from collections.abc import Callable, Collection
+from contextlib import suppress
 
-from boildown.core.errors import InputError, first_few
-from boildown.data.layout import split_named
-from boildown.data.listing import is_junk
-from boildown.data.readers.folders import has_image_suffix
+from boildown.data.listing import Listing, folder_of, is_junk, name_of, without_suffix
+from boildown.data.readers.images import SUFFIXES, has_image_suffix
+from boildown.data.readers.naming import split_in
+
+_DEEPEST = 3  # Folders below a table that was passed on its own.
 
 
 class Finder:
-    """Names are relative to the table's folder or to one folder inside it, and may lack their suffix."""
+    """A name may lack its suffix and its first folders, or have more folders than the source does."""
 
-    def __init__(self, table: Path) -> None:
-        self.table, self.root = table.name, str(table.parent)
-        self._indexes: dict[str, dict[str, list[str]]] = {}
+    def __init__(self, listing: Listing, images: list[str], unlikely: Collection[str]) -> None:
+        self.listing, self.images, self.unlikely = listing, list(images), unlikely
+        self._unlisted = [""] if listing.alone else []
+        self._indexes: dict[int, dict[str, list[str]]] = {}
 
-    def find(self, name: str, split: str, line: int) -> str:
-        relative = name.replace("\\", "/")
-        found = self._in(self.root, relative)
-        if not found:
-            places = [(folder, self._in(folder, relative)) for folder in self._folders]
-            own = [paths for folder, paths in places if paths and split_named(os.path.basename(folder)) == split]
-            found = own[0] if own else [path for _, paths in places for path in paths]
-        if len(found) == 1:
-            return found[0]
-        where = f"Line {line} of {self.table} names {name!r}, which"
-        if found:
-            options = first_few(os.path.relpath(path, self.root) for path in found)
-            raise InputError(f"{where} could be any of {options}. Write the full name.")
-        raise InputError(f"{where} is not an image in {self.root} or a folder inside it. Correct or remove the line.")
+    def find(self, name: str, table: str, label: str | None = None) -> list[str]:
+        """The images that `name` could equally well mean."""
+        name = posixpath.normpath(name.replace("\\", "/"))
+        exact = posixpath.normpath(posixpath.join(folder_of(table), name))
+        outside = exact.startswith("../") or os.path.isabs(exact)
+        if exact in self.listing.files or ((outside or self.listing.alone) and self._exists(exact)):
+            return [exact]
+        if outside and (found := [file for suffix in sorted(SUFFIXES) if self._exists(file := f"{exact}.{suffix}")]):
+            return found
+        parts = _composed(name).split("/")
+        while not (found := self._ending_in(parts)) and self._look_deeper():
+            pass
+        split = split_in(table)
+        preferences: tuple[Callable[[str], object], ...] = (
+            lambda file: file not in self.unlikely,
+            lambda file: without_suffix(file) == exact,
+            lambda file: file.startswith(f"{folder_of(table)}/"),
+            lambda file: split_in(folder_of(file)) == (split or "train"),
+            lambda file: name_of(folder_of(file)) == label,
+        )
+        for prefers in preferences if len(found) > 1 else ():
+            found = [file for file in found if prefers(file)] or found
+        return found
 
-    @cached_property
-    def _folders(self) -> list[str]:
-        with os.scandir(self.root) as entries:
-            return sorted(entry.path for entry in entries if entry.is_dir() and not is_junk(entry.name))
+    def _exists(self, file: str) -> bool:
+        return os.path.isfile(self.listing.path(file))
 
-    def _in(self, base: str, relative: str) -> list[str]:
-        folder, name = os.path.split(os.path.normpath(os.path.join(base, relative)))
-        if folder not in self._indexes:
-            self._indexes[folder] = _index(folder)
-        return self._indexes[folder].get(unicodedata.normalize("NFC", name), [])
+    def _ending_in(self, parts: list[str]) -> list[str]:
+        if found := self._index(len(parts)).get("/".join(parts)):
+            return found
+        for length in range(len(parts) - 1, 0, -1):  # The table was written on another machine.
+            tails = self._index(length).get("/".join(parts[-length:]), [])
+            if whole := [file for file in tails if file.count("/") < length or length > 2]:
+                return whole
+        return []
+
+    def _index(self, length: int) -> dict[str, list[str]]:
+        if length not in self._indexes:
+            index = self._indexes[length] = defaultdict(list)
+            for file in self.images:
+                tail = _composed("/".join(file.split("/")[-length:]))
+                for key in {tail, without_suffix(tail)}:
+                    index[key].append(file)
+        return self._indexes[length]
+
+    def _look_deeper(self) -> bool:
+        folders = self._unlisted
+        self._unlisted = [inner for folder in folders for inner in self._list(folder) if inner.count("/") < _DEEPEST]
+        return bool(folders)
+
+    def _list(self, folder: str) -> list[str]:
+        """Add a folder's images to those known, and return the folders inside it."""
+        inner: list[str] = []
+        with suppress(OSError), os.scandir(self.listing.path(folder)) as entries:
+            for entry in sorted(entries, key=lambda entry: entry.name):
+                if not is_junk(entry.name) and (entry.is_dir() or has_image_suffix(entry.name)):
+                    (inner if entry.is_dir() else self.images).append(posixpath.join(folder, entry.name))
+        self._indexes.clear()
+        return inner
 
 
-def _index(folder: str) -> dict[str, list[str]]:
-    """Map each name, and each image's name without its suffix, to the files that it could mean."""
-    index: dict[str, list[str]] = {}
-    if os.path.isdir(folder) and os.access(folder, os.R_OK):
-        with os.scandir(folder) as entries:
-            for entry in entries:
-                name = unicodedata.normalize("NFC", entry.name)
-                if entry.is_file():
-                    for key in (name, name.rpartition(".")[0]) if has_image_suffix(name) else (name,):
-                        index.setdefault(key, []).append(entry.path)
-    return index
+def _composed(name: str) -> str:
+    return unicodedata.normalize("NFC", name)

@@ -1,113 +1,189 @@
-"""Class folders, with or without train, val and test folders above them."""
+"""The split and class that an image's folders give it."""
 
 import json
 import unicodedata
 from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
 
-from boildown.core.errors import InputError
-from boildown.data.layout import Encoded, Example, Layout, of_files, split_named
-from boildown.data.listing import Listing
-from boildown.data.pictures import looks_like_image
+from boildown.core.errors import InputError, first_few
+from boildown.data.classes import spelling_key
+from boildown.data.layout import Unfit
+from boildown.data.listing import Listing, folder_of, name_of
+from boildown.data.readers.naming import FILLER, PIECES, assign_splits, split_in, split_named, subject, words
 
-# An export writes this beside its folders, whose names cannot hold every character.
+# Maps folders to class names. An export writes it, as a folder's name cannot hold every character.
 CLASS_NAMES_FILE = "boildown_classes.json"
 
-# The last three cannot be decoded. Naming such a file is better than training without it.
-SUFFIXES = (
-    *("jpg", "jpeg", "jpe", "jfif", "png", "bmp", "gif", "tif", "tiff", "webp", "avif", "jp2"),
-    *("ppm", "pgm", "pbm", "pnm", "heic", "heif", "dcm"),
-)
-_SUFFIX_SET = frozenset(SUFFIXES)
-Entry = tuple[list[str], str]  # The folders above an image that are still to be explained, and its path.
+Tree = dict[str, tuple[str, ...]]  # Each folder of images, and the part of its path that is still to be explained.
+
+_CONTAINERS = {"images", "imgs", "img", "jpegimages", "data", "dataset", "annotations"}
+_UNLABELLED = {"test", "testing", "validation", "unlabeled", "unlabelled", "pred", "predict", "prediction"}
+_EXTRAS = {"docs", "assets", "figures", "plots", "samples", "examples", "results", "output", "outputs", "runs"}
+_CLASS_WORDS = {"class", "label", "category", "c", "grade", "type"}
 
 
-def has_image_suffix(file: str) -> bool:
-    return file.rpartition(".")[2].lower() in _SUFFIX_SET
+@dataclass
+class Placement:
+    places: dict[str, tuple[str, str]] = field(default_factory=dict)  # Each image's split and class.
+    names: list[str] | None = None
+    notes: list[str] = field(default_factory=list)
+
+    def classes(self) -> set[str]:
+        return {name for _, name in self.places.values()}
 
 
-def _images(listing: Listing) -> list[Entry]:
-    entries = [
-        (file.split("/")[:-1], file)
-        for file in listing.files
-        if has_image_suffix(file) or ("." not in file.rpartition("/")[2] and looks_like_image(f"{listing.root}/{file}"))
-    ]
-    # An archive often wraps everything in one folder. A stray picture beside that folder is no class.
-    while len({folders[0] for folders, _ in entries if folders}) == 1 and any(len(f) > 1 for f, _ in entries):
-        entries = [(folders[1:], file) for folders, file in entries]
-    return entries
+def place(images: list[str], listing: Listing) -> Placement:
+    """Read folders as wrappers, then splits, then classes. Refuse where their shape says otherwise."""
+    counts, declared = Counter(map(folder_of, images)), _declared(listing)
+    tree = _unwrapped({folder: tuple(_composed(folder).split("/")) for folder in counts if folder}, declared)
+    placement = Placement(names=list(dict.fromkeys(declared.values())) or None)
+    places: dict[str, tuple[str, str]] = {}
+    trained: set[str] = set()
+    for split, own in sorted(_by_split(tree, declared).items(), key=lambda pair: pair[0] != "train"):
+        own = _unwrapped(own, trained | declared.keys())
+        own = _without_extras(own, counts, declared)
+        tops = {parts[0] for parts in own.values()}
+        if trained and len(tops) == 1 and not {*map(spelling_key, tops)} & {*map(spelling_key, trained)}:
+            continue  # As in test/unknown.
+        if not tops & declared.keys():
+            _check_classes(own, placement.notes)
+        if split == "train":
+            if not tops:
+                break
+            trained = tops | set(declared.values())
+        places |= {folder: (split, declared.get(parts[0], parts[0])) for folder, parts in own.items()}
+    placement.places = {file: places[folder] for file in images if (folder := folder_of(file)) in places}
+    return placement
 
 
-def _by_split(entries: list[Entry]) -> dict[str, list[Entry]]:
-    """Top folders are splits if their names say so. `train` beside `car` and `bus` is a class."""
-    nested: dict[str, bool] = {}
-    for folders, _ in entries:
-        if folders:
-            nested[folders[0]] = nested.get(folders[0], False) or len(folders) > 1
-    splits = {top: split_named(top) for top in nested}
-    has_nested_train = any(split == "train" and nested[top] for top, split in splits.items())
-    nested_others = sum(nested[top] for top, split in splits.items() if not split)
-    if not (all(splits.values()) or (has_nested_train and nested_others < sum(map(bool, splits.values())))):
-        return {"train": entries}
-    grouped = defaultdict(list)
-    for folders, file in entries:
-        if folders and (split := splits[folders[0]]):
-            doubled = len(folders) > 2 and folders[1] == folders[0]  # As in seg_train/seg_train/forest.
-            grouped[split].append((folders[2 if doubled else 1 :], file))
-    return grouped
-
-
-def read_class_folders(listing: Listing) -> Layout | None:
-    entries = _images(listing)
-    renamed = _class_names(listing)
-    splits = {}
-    for split, members in _by_split(entries).items():
-        splits[split] = [
-            Example(Encoded(f"{listing.root}/{file}", file), renamed.get(_composed(folders[0]), folders[0]))
-            for folders, file in members
-            if folders
-        ]
-    used = sum(map(len, splits.values()))
-    if not splits.get("train", used) or len({label for pairs in splits.values() for _, label, _ in pairs}) < 2:
-        return None
-    skipped = Counter(
-        {
-            "files that are not images": len(listing.files) - len(entries) - bool(renamed),
-            "images outside any class folder": len(entries) - used,
-        }
+def no_classes(images: list[str]) -> Unfit:
+    folders = sorted({f"{folder_of(file)}/" for file in images} - {"/"})
+    where = f"no classes in {first_few(folders)}" if folders else "no class folders"
+    return Unfit(
+        f"Found {len(images):,} images, but {where}. Put each class's images in a folder of its name, as in "
+        "train/cat/1.jpg, or add a CSV of file name and label."
     )
-    return of_files("class folders", splits, names=list(renamed.values()) or None, skipped=skipped)
-
-
-def read_one_class(listing: Listing) -> Layout | None:
-    """A lone class folder. It can be test data, or be added to a memory."""
-    pairs = [
-        Example(Encoded(f"{listing.root}/{file}", file), folders[0]) for folders, file in _images(listing) if folders
-    ]
-    if len({label for _, label, _ in pairs}) != 1 or split_named(pairs[0][1]):
-        return None
-    return of_files("class folders", {"train": pairs})
-
-
-def explain(listing: Listing) -> None:
-    """Refuse, with the reason, images that are there but not in class folders."""
-    if entries := _images(listing):
-        tops = sorted({folders[0] for folders, _ in entries if folders})
-        where = f"{' and '.join(f'{top}/' for top in tops[:3])} hold no classes" if tops else "no class folders"
-        raise InputError(
-            f"Found {len(entries):,} images, but {where} to tell at least two classes apart. Put each class's "
-            "images in a folder of its name, as in train/cat/1.jpg, or pass a CSV of file name and label."
-        )
 
 
 def _composed(name: str) -> str:
     return unicodedata.normalize("NFC", name)
 
 
-def _class_names(listing: Listing) -> dict[str, str]:
+def _declared(listing: Listing) -> dict[str, str]:
+    declared: dict[str, str] = {}
     for file in listing.files:
-        if file.rpartition("/")[2] == CLASS_NAMES_FILE:
-            names = json.loads((listing.root / file).read_bytes())
+        if file.endswith(CLASS_NAMES_FILE):
+            names = json.loads(Path(listing.path(file)).read_bytes())
             if not isinstance(names, dict) or not all(isinstance(name, str) for name in names.values()):
                 raise InputError(f"{file} must map each folder to a class name. Correct or delete it.")
-            return {_composed(folder): name for folder, name in names.items()}
-    return {}
+            declared |= {_composed(folder): name for folder, name in names.items()}
+    return declared
+
+
+def _unwrapped(tree: Tree, classes: Collection[str]) -> Tree:
+    """Step into a folder that holds everything. Stray pictures beside it have no class."""
+    while True:
+        tree = {folder: parts for folder, parts in tree.items() if parts}
+        tops = {parts[0] for parts in tree.values()}
+        if len(tops) != 1 or tops.pop() in classes or all(len(parts) == 1 for parts in tree.values()):
+            return tree
+        tree = {folder: parts[1:] for folder, parts in tree.items()}
+
+
+def _children(tree: Tree) -> dict[str, set[str]]:
+    children: dict[str, set[str]] = defaultdict(set)
+    for parts in tree.values():
+        children[parts[0]].update(parts[1:2])
+    return children
+
+
+def _by_split(tree: Tree, declared: Collection[str]) -> dict[str, Tree]:
+    """Folders are splits if their names and their shape both say so. `train` beside `car` and `bus` is a class."""
+    paths = list(tree.values())
+    if all(len(parts) == 2 and split_named(parts[1]) for parts in paths):  # As in cat/train and cat/test.
+        tree = {folder: parts[::-1] for folder, parts in tree.items()}
+    for says_split in (split_in, split_named):
+        roots: dict[str, Tree] = defaultdict(dict)
+        for folder, parts in tree.items():
+            depth = next((i for i, part in enumerate(parts) if part in declared or says_split(part)), None)
+            if depth is not None and parts[depth] not in declared:
+                roots["/".join(parts[: depth + 1])][folder] = parts[depth + 1 :]
+        inside = {folder for own in roots.values() for folder in own}
+        if _are_splits(roots, [parts for folder, parts in tree.items() if folder not in inside]):
+            splits: dict[str, Tree] = defaultdict(dict)
+            for root, split in assign_splits(roots).items():
+                splits[split] |= roots[root]
+            return splits
+    return {"train": tree}
+
+
+def _are_splits(roots: dict[str, Tree], outside: list[tuple[str, ...]]) -> bool:
+    if not outside and all("/" not in root and split_named(root) for root in roots):
+        return True
+    for root, own in roots.items():
+        if split_in(root) == "train":
+            others = [other for other in roots if split_in(other) != "train"]
+            plain, nested = bool(split_named(name_of(root))), any(own.values())
+            if not nested and (plain or outside):
+                continue
+            if any(subject(other) == subject(root) or (plain and split_named(name_of(other))) for other in others):
+                return True
+            # Alone, it must be the only folder that has several inside.
+            siblings = Counter(parts[0] for parts in outside)
+            if plain and "/" not in root and max(siblings.values(), default=0) < min(2, len(own)):
+                return True
+    return False
+
+
+def _without_extras(tree: Tree, counts: Counter[str], declared: Collection[str]) -> Tree:
+    """Leave out a folder of test images or a few figures that lies among the classes."""
+    sizes: Counter[str] = Counter()
+    for folder, parts in tree.items():
+        sizes[parts[0]] += counts[folder]
+    children, largest, extras = _children(tree), max(sizes.values(), default=0), set()
+    for top in sizes.keys() - declared:
+        name = " ".join(word for word in words(top) if word not in FILLER)
+        if (name in _UNLABELLED and len(children[top]) < 2) or (name in _EXTRAS and 10 * sizes[top] <= largest):
+            extras.add(top)
+    rest = _unwrapped({folder: parts for folder, parts in tree.items() if parts[0] not in extras}, declared)
+    return rest if len(_children(rest)) > 1 else tree
+
+
+def _stems(names: Iterable[str]) -> set[str] | None:
+    """The word before the number, if every name has one, as `batch` in `batch_1`."""
+    own = [words(name) for name in names]
+    numbered = all(len(each) > 1 and each[-1].isdecimal() for each in own)
+    return {each[-2] for each in own} if numbered else None
+
+
+def _check_classes(tree: Tree, notes: list[str]) -> None:
+    children = _children(tree)
+    tops = list(children)
+    reading = f"Read as class folders, this has the classes {first_few(tops)}"
+    example = json.dumps({top: top for top in tops[:2]}, ensure_ascii=False)[:-1] + ", ..." * (len(tops) > 2) + "}"
+    insist = f"If those really are the classes, say so in a file {CLASS_NAMES_FILE} beside them: {example}."
+    batches = len(tops) > 1 and (_stems(tops) or {""}) <= PIECES | _CONTAINERS | {"fold"}
+    containers = tops if batches else [top for top in tops if top.lower() in _CONTAINERS]
+    if containers:
+        raise Unfit(
+            f"{reading}, but {containers[0]!r} is no name for a class. Pass the folder that holds one folder for "
+            f"each class, or add a CSV of file name and label. {insist}"
+        )
+    for top, inner in children.items():
+        if len(siblings := inner & children.keys() - {top}) > 1:
+            raise InputError(
+                f"{reading}, but {top!r} itself holds {first_few(sorted(siblings))}. Move it out, or put the others "
+                f"in a folder named train. {insist}"
+            )
+    seen = Counter(child for inner in children.values() for child in inner)
+    shared = sorted(child for child, count in seen.items() if count > max(1, len(tops) / 2))
+    if len(shared) > max(1, len(seen) / 2) and (_stems(shared) or _CLASS_WORDS) & _CLASS_WORDS:
+        raise InputError(
+            f"{reading}, but they each hold {first_few(shared)}, which may be the classes. If so, pass one of "
+            f"{first_few(tops, 2)}, name them train and test, or list the files in a CSV with a label. {insist}"
+        )
+    if branching := [top for top, inner in children.items() if len(inner) > 1]:
+        inner_names = first_few(sorted(children[branching[0]]), 3)
+        notes.append(f"The folders inside a class count as that class, as do {inner_names} in {branching[0]!r}.")

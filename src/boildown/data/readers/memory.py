@@ -1,6 +1,8 @@
 """Data that is already in Python: arrays, tensors, torch datasets and Hugging Face datasets."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -8,11 +10,15 @@ import torch
 from PIL import Image
 
 from boildown.core.errors import InputError, first_few
-from boildown.data.arrays import array_blocks, check_counts, label_vector
-from boildown.data.layout import Block, Encoded, Example, Layout, in_blocks, split_in
-from boildown.data.readers.columns import label_column, plain
+from boildown.data.arrays import array_blocks, check_counts, group_vector, label_vector
+from boildown.data.layout import Block, Encoded, Example, Layout, by_name, in_blocks
+from boildown.data.readers.columns import Roles, plain
+from boildown.data.readers.loaders import Piece, pieces
+from boildown.data.readers.naming import assign_splits, split_in, words
+from boildown.data.readers.pairing import Named, class_names, note_unused, pair_up
 
 _BLOCK = 16  # Few, as these pictures arrive decoded and may be huge.
+_PEEK = 64  # Rows
 
 
 def read_digits() -> Layout:
@@ -23,13 +29,45 @@ def read_digits() -> Layout:
 
 
 def read_memory(source: Any) -> Layout:
+    layout = Layout("Python objects", {})
+    for split, sources in sorted(_splits(source, layout).items(), key=lambda pair: pair[0] != "train"):
+        layout.splits[split] = chain(*[_blocks(each, layout, split == "train") for each in sources])
+    return layout
+
+
+def _splits(source: Any, layout: Layout) -> Mapping[str, list[Any]]:
     if not isinstance(source, Mapping):
-        return Layout("Python objects", {"train": _blocks(source)}, _names(source))
-    splits = {split: value for key, value in source.items() if (split := split_in(str(key)))}
-    if "train" not in splits:
+        return {"train": [source]}
+    if not any(
+        {"label", "labels", "y", "targets"} & {*own} and "names" not in own for own in map(words, map(str, source))
+    ):
+        return _named_splits({str(key): value for key, value in source.items()}, layout)
+    arrays = [Named((str(key),), _shape(value), value) for key, value in source.items()]
+    trios = pair_up(arrays)
+    taken = [array for own in trios.values() for trio in own for array in trio if array]
+    for listed in class_names(arrays, taken)[:1]:
+        if all(isinstance(name, str) for name in listed.source):
+            layout.names, taken = list(listed.source), [*taken, listed]
+    note_unused(arrays, taken, layout)
+    return {split: [[array.source for array in trio if array] for trio in own] for split, own in trios.items()}
+
+
+def _named_splits(source: dict[str, Any], layout: Layout) -> Mapping[str, list[Any]]:
+    if "train" not in map(split_in, source):
         raise InputError(f"A dict of splits needs the key 'train', but this one has {first_few(source)}.")
-    names = _names(splits["train"])
-    return Layout("Python objects", {split: _blocks(value, names) for split, value in splits.items()}, names)
+    assigned = assign_splits(source)
+    splits: dict[str, list[Any]] = defaultdict(list)
+    for key, split in assigned.items():
+        splits[split] += chain(*_splits(source[key], layout).values())
+    if unused := [key for key in source if key not in assigned]:
+        layout.notes.append(f"Left out the splits {first_few(unused)}. To train on one, join it to the training data.")
+    return splits
+
+
+def _shape(value: Any) -> tuple[int, ...]:
+    if isinstance(value, list | tuple) and value:
+        return len(value), *(value[0].size if isinstance(value[0], Image.Image) else _shape(value[0]))
+    return tuple(getattr(value, "shape", ()))
 
 
 def _plain(value: Any) -> Any:
@@ -38,77 +76,92 @@ def _plain(value: Any) -> Any:
     return value
 
 
-def _is_pair(source: Any) -> bool:
-    """Tell (images, labels) from a list of two (image, label) examples."""
+def _value(value: Any) -> Any:
+    return own.tolist() if isinstance(own := _plain(value), np.ndarray | np.generic) else own
+
+
+def _are_arrays(source: Any) -> bool:
+    """Tell (images, labels) and (images, labels, groups) from a list of two or three examples."""
     return (
         isinstance(source, tuple | list)
-        and len(source) == 2
-        and not (
-            isinstance(source[0], tuple | Mapping) and isinstance(source[1], tuple | Mapping) and len(source[0]) == 2
-        )
+        and len(source) in (2, 3)
+        and not all(isinstance(each, tuple | Mapping) and len(each) == 2 for each in source)
+        and not all(isinstance(each, Mapping) for each in source)
     )
 
 
-def _blocks(source: Any, training_names: list[str] | None = None) -> Iterable[Block]:
-    if _is_pair(source):
-        images, labels = map(_plain, source)
+def _blocks(source: Any, layout: Layout, training: bool) -> Iterable[Block]:
+    if _are_arrays(source):
+        images, labels, groups = map(_plain, [*source, None][:3])
         if isinstance(images, np.ndarray):
-            return array_blocks(images, labels)
-        labels = label_vector([_plain(label) for label in labels])
+            return array_blocks(images, labels, groups)
+        labels = label_vector([_plain(label) for label in labels]).tolist()
         check_counts(len(images), len(labels))
-        return in_blocks(map(Example, map(_picture, images), labels.tolist()), _BLOCK)
+        groups = group_vector(groups, len(labels)) or [None] * len(labels)
+        return in_blocks(map(Example, map(_picture, images), labels, groups), _BLOCK)
     if isinstance(source, np.ndarray | torch.Tensor) or not any(
         hasattr(source, a) for a in ("__getitem__", "__iter__")
     ):
         raise InputError(
             f"Cannot use a {type(source).__name__} as data. Pass a path, a name, an (images, labels) pair or a Dataset."
         )
-    names = _names(source)
-    own = dict(enumerate(names)) if names and training_names and names != training_names else {}
-    pairs = (Example(image, own.get(label, label) if own else label) for image, label in _examples(source))
-    return in_blocks(pairs, _BLOCK)
+    return chain(*[_dataset_blocks(piece, layout, training) for piece in pieces(source)])
 
 
-def _declared_labels(source: Any) -> dict[str, list[str]]:
-    features = getattr(source, "features", None)
-    if not isinstance(features, Mapping):
-        return {}
-    return {name: feature.names for name, feature in features.items() if hasattr(feature, "names")}
+def _dataset_blocks(piece: Piece, layout: Layout, training: bool) -> Iterable[Block]:
+    items = piece.items()
+    head = list(islice(items, 1))
+    features = getattr(piece.dataset, "features", None)
+    declared = (
+        {name: own.names for name, own in features.items() if hasattr(own, "names")}
+        if isinstance(features, Mapping)
+        else {}
+    )
+    names, in_doubt = piece.class_names()
+    if head and isinstance(head[0], Mapping):
+        image = _image_key(head[0])
+        head += islice(items, _PEEK if len(head[0]) > 2 else 0)
+        columns = {
+            key: [_value(row[key]) for row in head] for key in head[0] if key != image and not _is_picture(head[0][key])
+        }
+        roles = Roles.of(columns, declared).require_label("the dataset")
+        if roles.split:
+            roles.others[roles.split] = columns[roles.split]  # A dict gives splits in memory.
+        layout.notes += roles.notes()
+        names, in_doubt = (declared[roles.label[0]], False) if roles.label[0] in declared else (names, in_doubt)
+        examples = (_from_row(row, image, roles) for row in chain(head, items))
+    else:
+        examples = (_from_pair(item) for item in chain(head, items))
+    if training and names and not layout.names and not layout.splits:
+        layout.names, layout.names_in_doubt = names, in_doubt
+    if type(piece.dataset).__name__ == "EMNIST":
+        layout.notes.append("torchvision's EMNIST gives its pictures transposed. Pass its files to read them upright.")
+    own = names if layout.names else None
+    return (
+        block._replace(labels=by_name(list(block.labels), own, layout.names)) for block in in_blocks(examples, _BLOCK)
+    )
 
 
-def _names(source: Any) -> list[str] | None:
-    if declared := _declared_labels(source):
-        return declared[label_column(list(declared), "the dataset")]
-    if isinstance(source, torch.utils.data.Subset):
-        return _names(source.dataset)
-    # With a target transform, the labels need no longer index the class names.
-    classes = None if getattr(source, "target_transform", None) else getattr(source, "classes", None)
-    listed = isinstance(classes, list | tuple) and all(isinstance(name, str) for name in classes)
-    return list(classes) if listed and classes else None
+def _from_pair(item: Any) -> Example:
+    if not isinstance(item, tuple | list) or len(item) < 2:
+        raise InputError(f"Each example must be an (image, label) pair or a dict, not a {type(item).__name__}.")
+    return Example(_picture(item[0]), _value(item[1]))
 
 
-def _examples(source: Any) -> Iterator[tuple[Any, Any]]:
-    if isinstance(source, torch.utils.data.DataLoader):
-        source = source.dataset
-    indexed = hasattr(source, "__len__") and not hasattr(source, "__iter__")
-    columns = None
-    for item in map(source.__getitem__, range(len(source))) if indexed else source:
-        if isinstance(item, Mapping):
-            columns = columns or _columns(item, list(_declared_labels(source)))
-            item = item[columns[0]], item[columns[1]]
-        if not isinstance(item, tuple | list) or len(item) < 2:
-            raise InputError(f"Each example must be an (image, label) pair or a dict, not a {type(item).__name__}.")
-        label = _plain(item[1])
-        yield _picture(item[0]), label.tolist() if isinstance(label, np.ndarray | np.generic) else label
+def _from_row(row: Mapping[str, Any], image: str, roles: Roles) -> Example:
+    values = {key: _value(row[key]) for key in (*roles.label, roles.group) if key}
+    return Example(_picture(row[image]), roles.label_in(values, "A row of the dataset"), values.get(roles.group or ""))
 
 
-def _columns(row: Mapping[str, Any], declared: list[str]) -> tuple[str, str]:
-    images = [name for name in row if plain(name) in ("image", "img", "x", "pixel_values")] or [
-        name for name, value in row.items() if isinstance(value, Image.Image | Mapping) or getattr(value, "ndim", 0) > 1
-    ]
-    if not images:
+def _is_picture(value: Any) -> bool:
+    return isinstance(value, Image.Image) or (isinstance(value, Mapping) and "bytes" in value) or len(_shape(value)) > 1
+
+
+def _image_key(row: Mapping[str, Any]) -> str:
+    images = [key for key in row if plain(key) in ("image", "img", "x", "pixel_values")]
+    if not (images := images or [key for key, value in row.items() if _is_picture(value)]):
         raise InputError(f"None of the keys {first_few(row)} holds an image. Name that one image.")
-    return images[0], label_column(declared or [name for name in row if name not in images], "the dataset")
+    return images[0]
 
 
 def _picture(image: Any) -> Any:

@@ -1,61 +1,63 @@
 """Parquet files as the Hugging Face hub ships them."""
 
 import json
-import re
+import posixpath
 from collections import defaultdict
 from collections.abc import Iterator
-from pathlib import Path
+from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from boildown.core.errors import InputError, first_few
-from boildown.data.layout import BLOCK_BYTES, Block, Encoded, Layout, split_in, split_named
-from boildown.data.listing import Listing
-from boildown.data.readers.columns import label_column, named_label, plain
+from boildown.data.layout import BLOCK_BYTES, Block, Encoded, Layout, Unfit, by_name
+from boildown.data.listing import Listing, folder_of
+from boildown.data.readers.columns import Columns, Roles, plain
+from boildown.data.readers.naming import assign_shards
+
+_PEEK = 5000  # Rows
 
 
-def read_parquet(listing: Listing, strict: bool) -> Layout | None:
-    """Unless `strict`, Parquet files without images are taken to be someone else's business."""
-    paths = listing.matching(r".*\.parquet")
-    shards = [path for path in paths if _image_columns(pq.read_schema(path))]
+def read_parquet(listing: Listing) -> Layout | None:
+    schemas = {file: pq.read_schema(listing.path(file)) for file in listing.files}
+    shards = [file for file, schema in schemas.items() if _image_columns(schema)]
     if not shards:
-        if strict and not all(path.stem == "metadata" for path in paths):
-            raise InputError(
-                f"{paths[0].name} has no image column among {first_few(pq.read_schema(paths[0]).names, 8)}. "
-                "Store each image as encoded bytes, as Hugging Face datasets do."
-            )
-        return None
-    by_split = defaultdict(list)
-    for path in shards:
-        by_split[_split(path.relative_to(listing.root))].append(path)
-    # Beside a named training split, others (such as `unlabeled` or `extra`) are not training data.
-    unnamed = by_split.pop(None, [])
+        file, schema = next(iter(schemas.items()))
+        raise Unfit(
+            f"{file} has no image column among {first_few(schema.names, 8)}. "
+            "Store each image as encoded bytes, as Hugging Face datasets do."
+        )
     layout = Layout("Parquet", {})
-    if "train" in by_split:
-        layout.skipped["Parquet files of no known split"] = len(unnamed)
-    elif unnamed:
-        by_split["train"] = unnamed
-    training = by_split.get("train") or shards
-    if len(folders := {path.parent for path in training if "=" not in path.parent.name}) > 1:
-        raise InputError(f"Found several Parquet datasets, in {first_few(f.name for f in folders)}. Pass one folder.")
-    schema = pq.read_schema(training[0])
-    image, label = _columns(schema, training[0].name)
-    layout.names = _features(schema).get(label, {}).get("names")
-    layout.splits = {str(split): _blocks(files, image, label, layout) for split, files in by_split.items()}
+    by_split = assign_shards(shards, layout.notes)
+    first = by_split.get("train", shards)[0]
+    image, roles = _columns(listing.path(first), first, layout)
+    one_hot = list(map(roles.class_of, roles.label)) if len(roles.label) > 1 else None
+    layout.names = one_hot or _class_names(schemas[first]).get(roles.label[0])
+    # A column of splits counts where the files' names give none.
+    roles = replace(roles, split=None) if len(by_split) > 1 else roles
+    splits = defaultdict(list)
+    for own, files in by_split.items():
+        for file in files:
+            if own == "train" or set(roles.label) <= set(schemas[file].names):
+                layout.used.add(file)
+                for split in ("train", "val", "test") if roles.split else (own,):
+                    splits[split].append(_blocks(listing, file, split, image, roles, layout))
+            else:
+                layout.reasons[file] = "tables without labels"
+    layout.splits = {split: chain(*blocks) for split, blocks in splits.items()}
     return layout
 
 
-def _split(path: Path) -> str | None:
-    folders = (split_named(part) for part in reversed(path.parts[:-1]))
-    return split_in(re.sub(r"-\d+-of-\d+.*", "", path.stem)) or next(filter(None, folders), None)
-
-
-def _features(schema: pa.Schema) -> dict[str, Any]:
+def _class_names(schema: pa.Schema) -> dict[str, list[str] | None]:
     described = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
     features = described.get("info", {}).get("features", {})
-    return {name: feature for name, feature in features.items() if isinstance(feature, dict)}
+    return {
+        name: feature.get("names")
+        for name, feature in features.items()
+        if isinstance(feature, dict) and feature.get("_type") == "ClassLabel"
+    }
 
 
 def _image_columns(schema: pa.Schema) -> list[str]:
@@ -67,41 +69,45 @@ def _image_columns(schema: pa.Schema) -> list[str]:
     return [field.name for field in schema if holds_files(field.type)]
 
 
-def _columns(schema: pa.Schema, where: str) -> tuple[str, str]:
-    images = _image_columns(schema)
-    if len(images) > 1:
-        images = [name for name in images if plain(name) in ("image", "img")] or images
-    if len(images) > 1:
-        raise InputError(f"{where} has several image columns, {first_few(images)}. Name the one to use image.")
-    declared = [name for name, feature in _features(schema).items() if feature.get("_type") == "ClassLabel"]
-    rest = [name for name in schema.names if name not in _image_columns(schema) and not name.startswith("__index")]
-    if not declared and not named_label(rest):
-        rest = [name for name in rest if plain(name) not in ("id", "index", "idx", "path", "file_name", "filename")]
-    return images[0], label_column(declared or rest, where)
+def _columns(path: str, name: str, layout: Layout) -> tuple[str, Roles]:
+    with pq.ParquetFile(path) as file:
+        schema, images = file.schema_arrow, _image_columns(file.schema_arrow)
+        rest = [column for column in schema.names if column not in images]
+        head = next(file.iter_batches(_PEEK, columns=rest, use_threads=False), None)
+    chosen = [column for column in images if plain(column) in ("image", "img")] or images
+    if len(chosen) > 1:
+        raise InputError(f"{name} has several image columns, {first_few(chosen)}. Name the one to use image.")
+    if unused := [column for column in images if column != chosen[0]]:
+        layout.notes.append(f"Read the images from {chosen[0]!r}, and did not use {first_few(unused)}.")
+    paths = ("path", "file_name", "filename")
+    values: Columns = {
+        column: head.column(column).to_pylist() if head else [] for column in rest if plain(column) not in paths
+    }
+    roles = Roles.of(values, _class_names(schema)).require_label(name)
+    layout.notes += roles.notes()
+    return chosen[0], roles
 
 
-def _blocks(paths: list[Path], image: str, label: str, layout: Layout) -> Iterator[Block]:
-    for path in paths:
-        with pq.ParquetFile(path, pre_buffer=False, buffer_size=1 << 20) as file:
-            if label not in file.schema_arrow.names:
-                layout.skipped["images without a label"] += file.metadata.num_rows
-                continue
-            # Each file's numbers mean what its own metadata says.
-            names = _features(file.schema_arrow).get(label, {}).get("names")
-            own = dict(enumerate(names)) if names and names != layout.names else {}
-            row, size = 0, min(256, max(1, BLOCK_BYTES * file.metadata.num_rows // path.stat().st_size))
-            for batch in file.iter_batches(batch_size=size, columns=[image, label], use_threads=False):
-                cells = batch.column(image).to_pylist()
-                files = [_encoded(cell, path, row + i) for i, cell in enumerate(cells)]
-                labels = batch.column(label).to_pylist()
-                yield Block(files, [own.get(value, value) for value in labels] if own else labels)
-                row += len(cells)
+def _blocks(listing: Listing, name: str, split: str, image: str, roles: Roles, layout: Layout) -> Iterator[Block]:
+    with pq.ParquetFile(listing.path(name), pre_buffer=False, buffer_size=1 << 20) as file:
+        # Each file's numbers mean what its own metadata says.
+        names = _class_names(file.schema_arrow).get(roles.label[0])
+        wanted = [image, *roles.label, *(column for column in (roles.group, roles.split) if column)]
+        start, size = 0, min(256, max(1, BLOCK_BYTES * file.metadata.num_rows // listing.files[name]))
+        for batch in file.iter_batches(batch_size=size, columns=wanted, use_threads=False):
+            rows = {f"row {i} of {name}": row for i, row in enumerate(batch.to_pylist(), start)}
+            rows = {where: row for where, row in rows.items() if roles.split_of(row, where) in (split, None)}
+            start += len(batch)
+            yield Block(
+                [_encoded(row[image], where, listing, name) for where, row in rows.items()],
+                by_name([roles.label_in(row, where) for where, row in rows.items()], names, layout.names),
+                [row.get(roles.group) for row in rows.values()] if roles.group else None,
+            )
 
 
-def _encoded(cell: Any, path: Path, row: int) -> Encoded:
-    name = f"row {row} of {path.name}"
+def _encoded(cell: Any, where: str, listing: Listing, shard: str) -> Encoded:
     if not isinstance(cell, dict):
-        return Encoded(cell or b"", name)
+        return Encoded(cell or b"", where)
     if cell["bytes"] is None and cell.get("path"):
-        return Encoded(str(path.parent / cell["path"]), f"{cell['path']} ({name})")
-    return Encoded(cell["bytes"] or b"", name)
+        return Encoded(listing.path(posixpath.join(folder_of(shard), cell["path"])), f"{cell['path']} ({where})")
+    return Encoded(cell["bytes"] or b"", where)

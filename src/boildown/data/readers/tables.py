@@ -1,176 +1,117 @@
-"""Tables of file name and label, or of label and pixels."""
+"""Tables that name image files, and give them classes, splits or groups."""
 
-import os
 import re
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 
-import numpy as np
-
 from boildown.core.errors import InputError, first_few
-from boildown.data.layout import Block, Encoded, Example, Layout, of_files, split_in, split_named
-from boildown.data.listing import Listing
-from boildown.data.readers.columns import label_column, named_label, plain
+from boildown.data.classes import spelling_key
+from boildown.data.listing import name_of, without_suffix
+from boildown.data.readers.columns import Roles, agree, plain, repeats, sounds_like_label
 from boildown.data.readers.finder import Finder
-from boildown.data.readers.folders import has_image_suffix
-from boildown.data.readers.sheets import Row, Sheet
+from boildown.data.readers.images import has_image_suffix
+from boildown.data.readers.naming import split_in, words
+from boildown.data.readers.sheets import NUMBER, Row, Sheet, class_in, named_columns
 
-_FILE_NAMES = ("file_name", "filename", "file", "path", "filepath", "file_path", "image", "img", "image_id", "id")
-_SPLIT_NAMES = ("split", "usage", "set", "subset", "data_set")
-_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
-_NO_VALUE = re.compile(r"#N/A|#[A-Z/0]+[!?]|[Nn]/[Aa]|NaN|nan|NULL")
-_FEWEST_PIXELS = 16
+_FILE_WORDS = {"id", "file", "filename", "filepath", "fname", "path", "image", "img", "name", "photo"}
+_LABEL_WORDS = {"label", "labels", "classes", "metadata", "annotations"}
+_PEEK = 20  # Rows
+
+
+def is_guesswork(file: str) -> bool:
+    return bool({"submission", "prediction", "predictions", "preds"} & set(words(name_of(file))))
+
+
+def claims_labels(file: str) -> bool:
+    """Whether a table's own name says that it is the dataset's."""
+    return bool(split_in(name_of(file)) or _LABEL_WORDS & set(words(name_of(file))))
 
 
 @dataclass
 class Table:
-    """A sheet, with the role of each column worked out."""
-
-    sheet: Sheet
-    header: list[str]
-    has_header: bool
-    pixels: list[int]  # Columns of pixels, or one column that holds them all; empty for a table of files.
-    file: int | None
-    split: int | None
+    name: str
+    finder: Finder
+    lines: list[int]
+    images: list[str]  # As the table writes them.
+    columns: dict[str, list[str]]  # The others.
+    roles: Roles
 
     @staticmethod
-    def of(path: Path) -> "Table":
-        sheet = Sheet(path)
-        head = [cells for _, cells in islice(sheet.rows(), 2)]
-        first, sample = head[0], head[-1]
-        numeric = sum(bool(_NUMBER.fullmatch(cell)) for cell in first)
-        has_header = bool(named_label(first)) or not (any(map(has_image_suffix, first)) or numeric >= _FEWEST_PIXELS)
-        header = first if has_header else [f"column {i + 1}" for i in range(len(first))]
-        names = [plain(name) for name in header]
-        split = next((names.index(name) for name in _SPLIT_NAMES if name in names), None)
-        file = next((i for i, cell in enumerate(sample) if has_image_suffix(cell)), None)
-        packed = [i for i, cell in enumerate(sample) if cell.count(" ") >= _FEWEST_PIXELS - 1 and cell[0].isdigit()]
-        if file is None and (packed or len(header) >= _FEWEST_PIXELS):
-            return Table(sheet, header, has_header, packed[:1] or _pixel_columns(header, split), None, split)
-        if file is None:
-            file = next((names.index(name) for name in _FILE_NAMES if name in names), 0)
-        return Table(sheet, header, has_header, [], file, split)
+    def of(file: str, finder: Finder) -> "Table | None":
+        """Read a table, if one of its columns names images."""
+        sheet = Sheet(Path(finder.listing.path(file)), file)
+        head = [cells for _, cells in islice(sheet.rows(), _PEEK + 1)]
+        if (at := _file_column(head, file, finder)) is None:
+            return None
+        has_header = not (has_image_suffix(head[0][at]) or finder.find(head[0][at], file))
+        header = named_columns(head[0] if has_header else [f"column {i + 1}" for i in range(len(head[0]))])
+        # Joined files repeat their header.
+        rows: list[Row] = [row for row in sheet.rows() if not (has_header and row[1] == head[0])]
+        columns = {name: [cells[i] for _, cells in rows] for i, name in enumerate(header)}
+        images = columns.pop(header[at])
+        columns = {name: cells for name, cells in columns.items() if any(cells) and not _names_images(cells)}
+        return Table(file, finder, [line for line, _ in rows], images, columns, Roles.of(columns))
 
     @property
-    def name(self) -> str:
-        return self.sheet.path.name
+    def split(self) -> str | None:
+        return split_in(without_suffix(name_of(self.name)))
 
-    def label(self) -> int:
-        taken = {*self.pixels, self.file, self.split}
-        candidates = [name for i, name in enumerate(self.header) if i not in taken and name]
-        return self.header.index(label_column(candidates, self.name))
+    def folder_classes(self, places: Mapping[str, tuple[str, str]]) -> list[str] | None:
+        """The class that folders give to each row, if they give one to nearly all."""
+        found = (self.finder.find(name, self.name) for name in self.images) if places else ()
+        classes = [places[files[0]][1] if len(files) == 1 and files[0] in places else "" for files in found]
+        return classes if 10 * classes.count("") < len(classes) else None
 
-    def has_labels(self) -> bool:
-        return any(name and i not in {*self.pixels, self.file, self.split} for i, name in enumerate(self.header))
+    def agreeing(self, classes: list[str]) -> dict[str, dict[str, str]]:
+        """The columns that say what the folders do, and the folder that each of their values stands for."""
+        known = [i for i, name in enumerate(classes) if name]
+        theirs = [classes[i] for i in known]
+        own = {name: [cells[i] for i in known] for name, cells in self.roles.others.items()}
+        return {name: dict(zip(cells, theirs, strict=True)) for name, cells in own.items() if agree(cells, theirs)}
 
-    def rows(self) -> Iterator[tuple[str, str, Row]]:
-        """Yield each row's split and label, and the row."""
-        label, own_split = self.label(), self.own_split()
-        for line, cells in islice(self.sheet.rows(), int(self.has_header), None):
-            if self.has_header and cells == self.header:  # Joined files repeat their header.
-                continue
-            split = own_split if self.split is None else split_in(cells[self.split])
-            if split is None or not cells[label]:
-                missing = "label" if split else "split named train, val or test"
-                raise InputError(f"Line {line} of {self.name} has no {missing}. Fill it in, or remove the line.")
-            yield split, _class_name(cells[label], line, self.name), (line, cells)
+    def column_of(self, classes: set[str]) -> list[str]:
+        """The one column whose values are all among `classes`, if there is one."""
+        keys = set(map(spelling_key, classes))
+        found = [name for name, cells in self.roles.others.items() if set(map(spelling_key, set(cells))) <= keys]
+        return found if len(found) == 1 else []
 
-    def own_split(self) -> str:
-        path = self.sheet.path
-        return split_in(path.stem) or (path.stem == "metadata" and split_named(path.parent.name)) or "train"
+    def rivals_folders(self) -> bool:
+        """Whether a column looks so much like classes that it cannot be passed over."""
+        others = self.roles.others
+        return bool(self.roles.label) or any(map(sounds_like_label, others)) or [*map(repeats, others.values())] == [1]
 
-
-def _pixel_columns(header: list[str], split: int | None) -> list[int]:
-    label = named_label(header)
-    numbered = [(found, i) for i, name in enumerate(header) if (found := re.fullmatch(r"(\D*)(\d+)", plain(name)))]
-    if label and len(numbered) >= _FEWEST_PIXELS and len({found[1] for found, _ in numbered}) == 1:
-        return [i for _, i in sorted(numbered, key=lambda pair: int(pair[0][2]))]  # As in pixel0, pixel1, ...
-    columns = [i for i, name in enumerate(header) if i != split and name != label and plain(name) not in ("", "id")]
-    # Without a column called label, the first is taken for it unless the pixels make a square as they are.
-    return columns if label or float(len(columns) ** 0.5).is_integer() else columns[1:]
-
-
-def _class_name(cell: str, line: int, table: str) -> str:
-    if re.fullmatch(r"\[.*,.*\]", cell):
-        raise InputError(f"Line {line} of {table} has several labels, {cell}. boildown needs one class for each image.")
-    if _NO_VALUE.fullmatch(cell):
-        raise InputError(f"Line {line} of {table} has {cell} in place of a label. Fill it in, or remove the line.")
-    # A spreadsheet may write the class 3 as 3.0 or 3.00E+00, and an input method in full-width digits.
-    if re.fullmatch(r"-?\d+([.,]0+|[.,]?\d*[eE]\+\d+)", cell) or (cell.isdecimal() and not cell.isascii()):
-        return f"{float(cell.replace(',', '.')):.15g}"
-    return cell
+    def rows(self) -> Iterator[tuple[str, str | None, str | None, str | None]]:
+        """Yield each row's image, and its split, label and group where the table gives them."""
+        roles = self.roles
+        wanted = {name: self.columns[name] for name in (*roles.label, roles.split, roles.group) if name}
+        for i, (line, name) in enumerate(zip(self.lines, self.images, strict=True)):
+            row, where = {column: cells[i] for column, cells in wanted.items()}, f"Line {line} of {self.name}"
+            label = class_in(roles.label_in(row, where), where) if roles.label else None
+            found = self.finder.find(name, self.name, label)
+            if len(found) > 1:
+                raise InputError(f"{where} names {name!r}, which could be {first_few(found)}. Write the full name.")
+            if not found:
+                raise InputError(f"{where} names {name!r}, which is not an image here. Correct or remove the line.")
+            yield found[0], roles.split_of(row, where), label, row.get(roles.group or "")
 
 
-def has_labels(path: Path) -> bool:
-    return named_label(Table.of(path).header) is not None
+def _names_images(cells: list[str]) -> bool:
+    return 2 * sum(map(has_image_suffix, sample := cells[:_PEEK])) > len(sample)
 
 
-def read_tables(paths: Sequence[Path], listing: Listing) -> Layout:
-    tables = [Table.of(path) for path in _chosen(paths)]
-    # A competition's test table has no labels.
-    labelled = [table for table in tables if table.own_split() == "train" or table.has_labels()] or tables
-    layout = _pixel_layout(labelled) if labelled[0].pixels else _file_layout(labelled, listing)
-    layout.skipped["tables that were not used"] += len(paths) - len(labelled)
-    return layout
-
-
-def _chosen(paths: Sequence[Path]) -> Sequence[Path]:
-    if len(paths) == 1 or all(path.stem == "metadata" for path in paths):
-        return paths
-    named = [path for path in paths if split_in(path.stem)]
-    splits = [split_in(path.stem) for path in named]
-    if "train" in splits and len(set(splits)) == len(splits):
-        return named
-    if len(labels := [path for path in paths if plain(path.stem) in ("label", "labels")]) == 1:
-        return labels
-    raise InputError(f"Found several tables, {first_few(path.name for path in paths)}. Pass the one with the labels.")
-
-
-def _file_layout(tables: list[Table], listing: Listing) -> Layout:
-    splits = defaultdict(list)
-    labels: dict[str, str] = {}
-    for table in tables:
-        finder = Finder(table.sheet.path)
-        for split, label, (line, cells) in table.rows():
-            name = cells[table.file or 0]
-            path = finder.find(name, split, line)
-            if table.split is None and "/" in name:  # As in train/cat/1.jpg beside test/cat/2.jpg.
-                split = split_named(name.partition("/")[0]) or split
-            if labels.setdefault(path, label) != label:
-                raise InputError(
-                    f"Line {line} of {table.name} gives {name} a second label, {label!r}. "
-                    "boildown needs one class for each image."
-                )
-            splits[split].append(Example(Encoded(path, name), label))
-    listed = {os.path.join(listing.root, file) for file in listing.files if has_image_suffix(file)}
-    layout = of_files("table of files", splits, watched=[path for path in labels if path not in listed])
-    layout.skipped["images that no table names"] = len(listed - labels.keys())
-    return layout
-
-
-def _pixel_layout(tables: list[Table]) -> Layout:
-    splits = defaultdict(list)
-    for table in tables:
-        for split in ("train", "val", "test") if table.split is not None else (table.own_split(),):
-            splits[split].append(_pixel_blocks(table, split))
-    return Layout("table of pixels", {split: chain(*blocks) for split, blocks in splits.items()})
-
-
-def _pixel_blocks(table: Table, split: str) -> Iterator[Block]:
-    rows = ((label, row) for own, label, row in table.rows() if own == split)
-    while chunk := list(islice(rows, 512)):
-        texts = [" ".join([cells[i] or "blank" for i in table.pixels]).replace(",", ".") for _, (_, cells) in chunk]
-        try:
-            values = np.loadtxt(texts, np.float32, comments=None, ndmin=2)
-        except ValueError as error:
-            usual = len(texts[0].split())
-            for (_, (line, _)), text in zip(chunk, texts, strict=True):
-                odd = [cell for cell in text.split() if not _NUMBER.fullmatch(cell)]
-                if odd or len(text.split()) != usual:
-                    found = f"{odd[0]!r} in place of a pixel" if odd else "a different number of pixels"
-                    raise InputError(f"Line {line} of {table.name} has {found}. Correct or remove it.") from error
-            raise
-        yield Block(values, [label for label, _ in chunk])
+def _file_column(head: list[list[str]], file: str, finder: Finder) -> int | None:
+    """The column that finds most images. One of bare ids must sound like it, or come first."""
+    scores = {}
+    for i, title in enumerate(head[0]):
+        cells = [row[i] for row in head[1:] or head]
+        ids = (i == 0 or _FILE_WORDS & set(words(title))) and len(set(cells)) > len(cells) / 2
+        measures = any(re.search(r"[.,]", cell) and NUMBER.fullmatch(cell) for cell in cells)
+        if (suffixed := _names_images(cells)) or (ids and not measures and not sounds_like_label(title)):
+            found = [files for cell in cells if cell and (files := finder.find(cell, file))]
+            # Bare numbers match files in every class folder by chance.
+            hits = sum(files[0] not in finder.unlikely for files in found if suffixed or len(files) == 1)
+            if 2 * hits > len(cells) or (suffixed and (hits or finder.listing.alone)):
+                scores[i] = (hits, suffixed, plain(title) in ("file_name", "image"))
+    return max(scores, key=lambda i: scores[i], default=None)

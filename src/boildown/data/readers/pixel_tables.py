@@ -1,0 +1,173 @@
+"""Tables of a label and the pixels of a square grey picture."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import chain, islice
+from pathlib import Path
+
+import numpy as np
+
+from boildown.core.errors import InputError
+from boildown.data.arrays import not_pictures
+from boildown.data.layout import Block, Layout, Unfit
+from boildown.data.listing import Listing, without_suffix
+from boildown.data.readers.columns import Roles, is_row_number, sounds_like_label
+from boildown.data.readers.naming import assign_splits, split_in
+from boildown.data.readers.sheets import NO_VALUE, NUMBER, Row, Sheet, class_in, named_columns
+from boildown.data.readers.stacks import upright
+from boildown.data.readers.tables import is_guesswork
+
+PATTERN = r".*\.(csv|tsv)"
+_FEWEST_PIXELS = 16
+_FEATURE = re.compile(r"(feat(ure)?s?|f|v|var|attr(ibute)?|dim|emb(edding)?|pca?)\W*_*#")
+_ROWS = 512
+
+
+def read_pixel_tables(listing: Listing) -> Layout | None:
+    tables, refusals = {}, []
+    for file in listing.files:
+        try:
+            if listing.alone or not is_guesswork(file):
+                tables[without_suffix(file)] = _Table.of(Sheet(Path(listing.path(file)), file))
+        except Unfit as refusal:
+            refusals.append(refusal)
+    # A competition's test table has no labels.
+    labelled = [name for name, table in tables.items() if table.roles.label or split_in(name) in ("train", None)]
+    if not (assigned := assign_splits(labelled or tables)):
+        if refusals:
+            raise refusals[0]
+        return None
+    layout, splits = Layout("table of pixels", {}), defaultdict(list)
+    for name, own in assigned.items():
+        table = replace(tables[name], roles=tables[name].roles.require_label(tables[name].sheet.name))
+        for split in ("train", "val", "test") if table.roles.split else (own,):
+            splits[split].append(upright(table.blocks(split), table.sheet.name, layout))
+        layout.used.add(table.sheet.name)
+        layout.notes += table.roles.notes()
+    layout.splits = {split: chain(*blocks) for split, blocks in splits.items()}
+    return layout
+
+
+@dataclass
+class _Table:
+    sheet: Sheet
+    header: list[str] | None  # As it is written.
+    columns: dict[str, int]  # Those that are not pixels.
+    pixels: list[int]  # Columns of pixels, or one column that holds them all.
+    roles: Roles
+
+    @staticmethod
+    def of(sheet: Sheet) -> "_Table":
+        head = [cells for _, cells in islice(sheet.rows(), _ROWS)]
+        header = head[0] if _is_header(head[0]) else None
+        names = named_columns(header or [f"column {i + 1}" for i in range(len(head[0]))])
+        if not (body := [cells for cells in head if cells != header]):
+            raise Unfit(f"{sheet.name} has only a header. Give it a row for each image.")
+        packed = [i for i, cell in enumerate(body[0]) if _is_packed(cell)]
+        pixels = packed[:1] or _pixel_columns(names, body[0], sheet.name)
+        label = []
+        if len(pixels) > 1 and not _is_square(len(pixels)) and _is_square(len(pixels) - 1):
+            label = [names[at := _label_end(sheet, header, pixels)]]
+            pixels.remove(at)
+        columns = {name: i for i, name in enumerate(names) if i not in set(pixels)}
+        roles = Roles.of({name: [cells[i] for cells in body] for name, i in columns.items()})
+        if not roles.label and (label or (len(roles.others) == 1 and split_in(sheet.name) in ("val", "test"))):
+            roles = replace(roles, label=label) if label else roles.require_label(sheet.name)
+        return _Table(sheet, header, columns, pixels, roles)
+
+    def blocks(self, split: str) -> Iterator[Block]:
+        rows = self._rows(split)
+        while chunk := list(islice(rows, _ROWS)):
+            lines, labels, groups = zip(*chunk, strict=True)
+            yield Block(self._values(lines), list(labels), groups if self.roles.group else None)
+
+    def _rows(self, split: str) -> Iterator[tuple[Row, str, str | None]]:
+        for line, cells in self.sheet.rows():
+            if cells != self.header:  # Joined files repeat their header.
+                row, where = {name: cells[i] for name, i in self.columns.items()}, f"Line {line} of {self.sheet.name}"
+                if self.roles.split_of(row, where) in (split, None):
+                    label = class_in(self.roles.label_in(row, where), where)
+                    yield (line, cells), label, row.get(self.roles.group or "")
+
+    def _values(self, rows: tuple[Row, ...]) -> np.ndarray:
+        texts = [" ".join([cells[i] or "blank" for i in self.pixels]).replace(",", ".") for _, cells in rows]
+        try:
+            return np.loadtxt(texts, np.float32, comments=None, ndmin=2)
+        except ValueError as error:
+            usual = len(texts[0].split())
+            for (line, _), text in zip(rows, texts, strict=True):
+                odd = [cell for cell in text.split() if not NUMBER.fullmatch(cell)]
+                if odd or len(text.split()) != usual:
+                    found = f"{odd[0]!r} in place of a pixel" if odd else "a different number of pixels"
+                    raise InputError(f"Line {line} of {self.sheet.name} has {found}. Correct or remove it.") from error
+            raise
+
+
+def _is_square(count: int) -> bool:
+    return math.isqrt(count) ** 2 == count
+
+
+def _is_packed(cell: str) -> bool:
+    return cell.count(" ") >= _FEWEST_PIXELS - 1 and cell[0].isdigit()
+
+
+def _is_header(cells: list[str]) -> bool:
+    """Numbers are pixels, unless they count the columns, as pandas does."""
+    numbers = [cell for cell in cells if NUMBER.fullmatch(cell)]
+    if len(numbers) < _FEWEST_PIXELS:
+        return not any(map(_is_packed, cells))
+    counting = any(numbers == [str(i + first) for i in range(len(numbers))] for first in (0, 1))
+    return counting or any(sounds_like_label(cell) and len(cell) > 1 for cell in cells if cell not in numbers)
+
+
+def _pixel_columns(names: list[str], sample: list[str], table: str) -> list[int]:
+    """Pixels have no names of their own: they are numbered, as pixel0 and 1x28 are, or lettered."""
+    families = defaultdict(list)
+    for i, name in enumerate(names):
+        if not is_row_number(name):
+            families[re.sub(r"\d+|^[a-z]{1,2}$", "#", name.lower())].append(i)
+    family, columns = max(families.items(), key=lambda pair: len(pair[1]), default=("", []))
+    if len(columns) >= _FEWEST_PIXELS and not _FEATURE.fullmatch(family):
+        if not _is_square(len(columns)):
+            columns = [i for i in columns if not sounds_like_label(names[i])]
+        return sorted(columns, key=lambda i: [int(number) for number in re.findall(r"\d+", names[i])])
+    if sum(bool(NUMBER.fullmatch(cell)) for cell in sample) > max(2, len(sample) / 2):
+        evidence = f"{table} names no image file, and its columns ({', '.join(names[:3])}, ...) are no pixels"
+        raise Unfit(str(not_pictures(evidence)))
+    raise Unfit(f"{table} holds no pixels, and names no image that lies beside it. Check its file names.")
+
+
+def _label_end(sheet: Sheet, header: list[str] | None, pixels: list[int]) -> int:
+    """Of one column too many, the first or the last is the label: the one that is unlike the pixel beside it."""
+    ends = {pixels[0]: pixels[1], pixels[-1]: pixels[-2]}
+    seen: dict[int, list[str]] = {i: [] for pair in ends.items() for i in pair}
+    rows = (cells for _, cells in sheet.rows() if cells != header)
+    scores = dict.fromkeys(ends, 0.0)
+    while chunk := [[cells[i] for i in seen] for cells in islice(rows, max(_ROWS, len(seen[pixels[0]])))]:
+        for column, cells in zip(seen.values(), zip(*chunk, strict=True), strict=True):
+            column += cells
+        scores = {end: _unlikeness(seen[end], seen[beside]) for end, beside in ends.items()}
+        if max(scores.values()) > max(0.3, 1.5 * min(scores.values())):
+            return max(scores, key=lambda end: scores[end])
+    raise InputError(
+        f"Cannot tell whether the first or the last column of {sheet.name} holds the class. "
+        "Give the table a header that names that column label."
+    )
+
+
+def _unlikeness(cells: list[str], beside: list[str]) -> float:
+    """The greatest gap between the two columns' distributions, or 0 if the first cannot be classes."""
+    if len(set(cells)) < 2 or any(map(NO_VALUE.fullmatch, cells)) or "" in cells:
+        return 0
+    if not all(map(NUMBER.fullmatch, cells)):
+        return 2
+    own, other = (
+        np.sort([float(cell.replace(",", ".")) for cell in each if NUMBER.fullmatch(cell)]) for each in (cells, beside)
+    )
+    if (own % 1).any() or not len(other):
+        return 0
+    points = np.concatenate([own, other])
+    return float(np.abs(own.searchsorted(points) / len(own) - other.searchsorted(points) / len(other)).max())
