@@ -346,3 +346,61 @@ def test_no_split_of_a_dict_replaces_another(caplog):
     assert contents(data, data.train) == expected(*first) and "'train_extra', 'unlabeled'" in caplog.text
     assert len(boildown.read({"train_1": first, "train_2": second, "test": test}).train) == 20
     assert "several datasets" in refusal({"train_clean": first, "train_noisy": second})
+
+
+def test_a_table_for_training_goes_with_class_folders_for_testing():
+    table("d/train.csv", "file,animal", zip(grow("train", each=6), NAMES, strict=True))
+    grow("test/{cat,dog}")
+    assert reading() == ({"train": PETS, "test": PETS}, "")
+
+
+def test_test_data_is_not_trained_on_because_the_training_data_is_unreadable():
+    grow("test/{cat,dog}")
+    table("d/train.csv", "file,label", [("gone/1.png", "cat"), ("gone/2.png", "dog")])
+    assert "only test data" in refusal()
+
+
+@pytest.mark.parametrize("tables", ["train_boxes", "train_boxes train_parts"])
+def test_a_table_about_some_training_images_does_not_drop_the_others(tables):
+    files = grow("train/{cat,dog}")
+    for name in tables.split():
+        table(f"d/{name}.csv", "file,left,top", [(file, i, i) for i, file in enumerate(files[1:5])])
+    found, notes = reading()
+    assert found == {"train": PETS} and "'train_boxes.csv'" in notes
+
+
+def test_tables_of_labels_splits_and_boxes_work_together():
+    files = grow("faces", each=6)
+    table("d/attributes.csv", "image_id,label,hat", zip(files, NAMES, "yynnyn", strict=True))
+    table("d/boxes.csv", "image_id,left,top", [(file, 1, 2) for file in files])
+    table("d/partition.csv", "image_id,phase", zip(files, ["train"] * 4 + ["test"] * 2, strict=True))
+    found, notes = reading()
+    assert found == {"train": {"cat": 2, "dog": 2}, "test": {"cat": 1, "dog": 1}} and "'boxes.csv'" in notes
+
+
+@pytest.mark.parametrize("header", ["file,label,group", "file,,group", "file,label,site"])
+def test_no_other_column_stands_in_for_missing_labels(header):
+    table("d/t.csv", header, [(file, "", i // 2) for i, file in enumerate(grow("x", each=6))])
+    assert "label" in refusal()
+
+
+@pytest.mark.parametrize(("cell", "words"), [("#N/A", "Line 2 .*in place of 0 or 1"), ("", "Line 2 .*marks no class")])
+def test_one_hot_cells_may_be_blank_and_a_bad_one_is_named(cell, words):
+    rows = [[file, *(("1.00E+00", ""), ("", 1))[i % 2]] for i, file in enumerate(grow("x", each=12))]
+    table("d/t.csv", "file,ash,elm", rows)
+    assert reading()[0] == {"train": {"ash": 6, "elm": 6}}
+    table("d/t.csv", "file,ash,elm", [[rows[0][0], cell, ""], *rows[1:]])
+    with pytest.raises(boildown.InputError, match=words):
+        boildown.read("d")
+
+
+def test_a_bad_first_pixel_does_not_make_its_column_the_label():
+    rows = np.c_[IMAGES.reshape(30, -1), LABELS].tolist()
+    table("t.csv", "", [*rows[:3], ["about 9", *rows[3][1:]], *rows[4:]])
+    assert "Line 4 of t.csv has 'about' in place of a pixel" in refusal("t.csv")
+
+
+def test_labels_as_people_type_them():
+    typed = ["cat", "Cat.", "\uff43\uff41\uff54", "dog", "dog", "dog\u200b"]
+    table("d/t.csv", "file,label", zip(grow("x", each=6), typed, strict=True))
+    assert list(reading()[0]["train"].values()) == [3, 3]

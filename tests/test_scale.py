@@ -61,7 +61,10 @@ def test_one_stray_value_does_not_set_the_scale(images, stray):
 
 
 def test_an_image_on_another_scale_is_named():
-    assert "Image 39 of the train split reaches 255" in refusal((np.r_[UNIT[:-1], BYTES[-1:]], LABELS))
+    for count in (1, 20):
+        mixed = np.r_[UNIT[:-count], BYTES[-count:]]
+        assert f"Image {40 - count} of the train split reaches 255" in refusal((mixed, LABELS))
+    assert "one bit depth" in refusal(([*BYTES[:20], *BYTES[20:] * np.uint16(16)], LABELS))
 
 
 FORMS = [BYTES, UNIT, UNIT * 255, BYTES * np.uint16(257)]

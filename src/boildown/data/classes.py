@@ -10,6 +10,9 @@ from boildown.core.errors import InputError, first_few
 from boildown.data.arrays import label_value
 from boildown.data.layout import Layout
 
+# Full-width letters, as input methods type them, and what stands in for a space.
+_PLAIN = {code + 0xFEE0: code for code in range(0x21, 0x7F)} | dict.fromkeys((0, ord("_"), 0x200B, 0xFEFF), ord(" "))
+
 
 def name_classes(values: list[int | str], labels: dict[str, np.ndarray], layout: Layout) -> list[str]:
     """Return the classes, and make `labels`, which index `values`, index them. Splits without classes are removed."""
@@ -53,7 +56,8 @@ def _listed(values: list[int | str], layout: Layout) -> list[str]:
 
 def spelling_key(name: str) -> str:
     """What all spellings of one class share. A lone letter keeps its case, as `A` and `a` are classes of glyphs."""
-    key = re.sub(r"[^\W\d_]{2,}", lambda word: word[0].casefold(), " ".join(name.replace("_", " ").split()))
+    key = " ".join(name.translate(_PLAIN).split())
+    key = re.sub(r"([^\W\d]{2,})(\.$)?", lambda word: word[1].casefold(), key)
     return key.lstrip("0") or "0" if key.isdecimal() else key or name
 
 

@@ -29,7 +29,9 @@ class Listing:
     stamp: str = ""
 
     def path(self, file: str) -> str:
-        return self.unpacked.get(file) or (file if os.path.isabs(file) else f"{self.root}/{file}")
+        return self.unpacked.get(file) or (
+            f"{self.root}/{file}" if file in self.files else os.path.join(self.root, file)
+        )
 
     def matching(self, pattern: str) -> list[str]:
         """Files whose own name matches `pattern`, in any letter case."""

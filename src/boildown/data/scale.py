@@ -42,12 +42,22 @@ def settle(pixels: np.ndarray, split: str) -> Scale:
     for row in strays:
         pixels[row] = pixels[row].clip(low, high)
     white = _white(pixels.dtype, usual_low, high if far[sound].any() else usual_high)
-    if pixels.dtype.kind == "f" and usual_low >= 0 and 0.5 < usual_high <= 1 < white:
-        raise InputError(
-            f"Image {int(np.where(sound, highs, 0).argmax())} of the {split} split reaches {high:.4g}, while the "
-            "others end at 1. Put all images on one scale."
-        )
+    _check_one_scale(np.where(sound, highs, np.nan), white, pixels.dtype, split)
     return Scale(white, _range(low / white, high / white, pixels.dtype), sum(strays.values()))
+
+
+def _check_one_scale(highs: np.ndarray, white: float, dtype: np.dtype, split: str) -> None:
+    """Refuse levels among floats that end at 1, and 8-bit pictures, which are widened, among 12-bit ones."""
+    if dtype.kind == "f":
+        dim, bright = (highs > 0.25) & (highs <= 1), (highs > 32) & (white > 1)
+    else:
+        dim, bright = (highs > 0) & (highs < 4096) & (highs % 257 > 0), (highs > 16384) & (highs % 257 == 0)
+    if bright.any() and dim.mean() > 0.1 and (dim | bright).mean() > 0.9:
+        low, high = int(dim.argmax()), int(bright.argmax())
+        raise InputError(
+            f"Image {high} of the {split} split reaches {highs[high]:.5g}, but image {low} and others only about "
+            f"{highs[low]:.4g}. Put all images on one scale, with one bit depth."
+        )
 
 
 def shared_white(train: np.ndarray, white: float, other: np.ndarray, own_white: float, what: str) -> float:

@@ -1,8 +1,10 @@
 """Which columns of a table hold the class, the group and the split, whatever the table's format."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from boildown.core.errors import InputError, first_few
@@ -15,7 +17,7 @@ _LIKELY = re.compile(r"(class|label|category)_?(id|idx|index|name|number)|classe
 _SPLITS = ("split", "usage")
 _ROW_NUMBER = re.compile(r"|id|idx|index|unnamed_\d+|index_level_\d+")
 _PERSON = re.compile(r"(patient|subject|lesion|person|video|clip|study)(_?id)?")
-_FLAGS = {**dict.fromkeys(("0", "0.0", "0,0", "false"), False), **dict.fromkeys(("1", "1.0", "1,0", "true"), True)}
+_MARKS = {"": 0.0, "none": 0.0, "false": 0.0, "true": 1.0}
 _ADD_LABEL = "Add a column named label that holds each image's one class."
 
 
@@ -62,8 +64,6 @@ class Roles:
         """With no evident label, take the only column that could be one. Never guess between several."""
         if self.label:
             return self
-        if not self.others and self.group:
-            return Roles([self.group], None, self.split, {})
         if len(self.others) == 1:
             [(name, values)] = self.others.items()
             if len(values) < 20 or len(set(map(str, values))) < len(values):
@@ -71,8 +71,8 @@ class Roles:
             raise InputError(f"The column {name!r} of {where} differs in every row, so it is no class. {_ADD_LABEL}")
         if not self.others:
             raise InputError(f"{where} has no column of classes. {_ADD_LABEL}")
-        # Renaming one of several yes-or-no columns would make a two-class problem of the table.
-        advice = _ADD_LABEL if len(_flags(self.others)) > 1 else "Name that column label."
+        # Renaming one of several columns of marks or scores would make a two-class problem of the table.
+        advice = _ADD_LABEL if len(_mostly(self.others, _is_share)) > 1 else "Name that column label."
         raise InputError(
             f"Cannot tell which column of {where} holds the class: it could be {first_few(self.others, 8)}. {advice}"
         )
@@ -80,8 +80,10 @@ class Roles:
     def label_in(self, row: Mapping[str, Any], where: str) -> Any:
         if len(self.label) == 1:
             return row[self.label[0]]
-        marked = [name for name in self.label if _flag(row[name]) is not False]
-        if len(marked) != 1 or not _flag(row[marked[0]]):
+        marked = [name for name in self.label if _number(row[name]) != 0]
+        if odd := [row[name] for name in marked if _number(row[name]) != 1]:
+            raise InputError(f"{where} has {odd[0]!r} in place of 0 or 1. Correct or remove it.")
+        if len(marked) != 1:
             raise InputError(f"{where} marks {first_few(marked) or 'no class'}, but each image needs one. {_ADD_LABEL}")
         return self.class_of(marked[0])
 
@@ -117,12 +119,29 @@ def _holds_splits(name: str, values: Sequence[Any]) -> bool:
     return plain(name) in ("set", "subset", "data_set") or {"train"} < set(map(split_named, distinct))
 
 
-def _flag(value: Any) -> bool | None:
-    return _FLAGS.get(str(value).lower())
+def _number(value: Any) -> float | None:
+    return _parsed(str(value))
 
 
-def _flags(columns: Columns) -> list[str]:
-    return [name for name, values in columns.items() if all(_flag(value) is not None for value in values)]
+@lru_cache(256)
+def _parsed(text: str) -> float | None:
+    try:
+        return float(text.replace(",", "."))
+    except ValueError:
+        return _MARKS.get(text.lower())
+
+
+def _is_share(value: Any) -> bool:
+    return (number := _number(value)) is not None and 0 <= number <= 1
+
+
+def _mostly(columns: Columns, test: Callable[[Any], bool]) -> list[str]:
+    """The columns that pass but for a few cells, which are then errors in their rows."""
+    return [
+        name
+        for name, values in columns.items()
+        if sum(count for value, count in Counter(map(str, values)).items() if test(value)) >= 0.9 * len(values)
+    ]
 
 
 def _evident_label(columns: Columns, declared: list[str]) -> list[str]:
@@ -131,12 +150,14 @@ def _evident_label(columns: Columns, declared: list[str]) -> list[str]:
         by_name.pop("y", None)
     named = [by_name[name] for name in _LABELS if name in by_name]
     likely = [name for name in columns if _LIKELY.fullmatch(plain(name))]
-    flags = _flags(columns)
-    marks = [sum(bool(_flag(value)) for value in row) for row in zip(*(columns[name] for name in flags), strict=True)]
+    flags = _mostly(columns, lambda value: _number(value) in (0, 1))
+    marks = [row.count(1) for row in zip(*(map(_number, columns[name]) for name in flags), strict=True)]
     one_hot = len(flags) > 1 and 2 * marks.count(1) > len(marks)
     if named and not (len(flags) > 2 and named[0] in flags and set(marks) == {1}):  # A class may be called y.
-        # The declared column has the names and their order, if it says the same.
-        same = [name for name in [named[0], *declared] if name in declared and agree(columns[name], columns[named[0]])]
+        if named[0] in declared:
+            return named[:1]
+        # A declared column has the names and their order, if it says the same.
+        same = [name for name in declared if len(set(columns[name])) > 1 and agree(columns[name], columns[named[0]])]
         if same or not declared or plain(named[0]) in ("label", "labels"):
             return (same or named)[:1]
         return [name for name in named if name in declared][:1]

@@ -16,6 +16,7 @@ from boildown.data.readers.annotated import read_annotated
 from boildown.data.readers.files import read_files
 from boildown.data.readers.folders import CLASS_NAMES_FILE
 from boildown.data.readers.images import has_image_suffix
+from boildown.data.readers.naming import split_in
 
 _KINDS = (
     "class folders, a CSV of file name and label, Parquet, WebDataset shards, npz, npy, IDX, a CSV of pixels, "
@@ -89,12 +90,24 @@ def _first_reading(listing: Listing) -> Layout | None:
     for size, read in sorted(readers, key=lambda reader: 10 * reader[0] < most):
         try:
             if layout := read():
+                _check_training(listing, layout)
                 return layout
         except Unfit as error:
             refusals.append((size, error))
     if refusals:
         raise max(refusals, key=lambda pair: pair[0])[1]
     return None
+
+
+def _check_training(listing: Listing, layout: Layout) -> None:
+    """A lone split is training data, but not if the real training data is what could not be read."""
+    if all(split_in(file) in ("val", "test") for file in layout.used):
+        unread = (file for file in listing.files if file not in layout.used and _kind_of(file) != _NOT_IMAGES)
+        if file := next((file for file in unread if split_in(file) == "train"), None):
+            raise Unfit(
+                f"Could read only test data, such as {min(layout.used)}, and found no labelled images in {file}. "
+                "Pass that on its own to see why."
+            )
 
 
 def _read_parquet(listing: Listing) -> Layout | None:

@@ -20,19 +20,19 @@ def read_files(listing: Listing, lone_class: bool = False) -> Layout | None:
     """A `lone_class` can be test data, or be added to a memory."""
     images = images_in(listing)
     reasons = no_examples(images, listing)
-    tables = _chosen(_tables(listing, Finder(listing, images, reasons)))
+    tables = _tables(listing, Finder(listing, images, reasons))
     try:
         folders, refusal = place([file for file in images if file not in reasons], listing), None
     except InputError as error:
-        folders, refusal = Placement(), error
+        folders, refusal = Placement(trains=False), error
     if len(folders.classes()) < 2 and (tables or not lone_class or any(map(split_named, folders.classes()))):
-        folders = Placement()
-    if not folders.places and not any(table.roles.others or table.roles.group for table in tables):
+        folders = Placement(trains=False)
+    if not folders.trains and not any(table.columns for table in tables):
         if images:
             raise refusal or no_classes(images)
         if not tables:
             return None
-    used, spellings = _settle_labels(tables, folders)
+    used, spellings = _settle_labels(_chosen(tables, folders), folders)
     splits, groups = _joined(used, folders, spellings)
     examples = {
         split: [Example(Encoded(listing.path(file), file), label, groups.get(file)) for file, label in own.items()]
@@ -69,15 +69,25 @@ def _tables(listing: Listing, finder: Finder) -> list[Table]:
     return tables
 
 
-def _chosen(tables: list[Table]) -> list[Table]:
-    """Beside a table named for training, those of no split are about something else."""
-    assigned = assign_splits(without_suffix(name_of(table.name)) for table in tables if table.split)
-    named = [table for table in tables if without_suffix(name_of(table.name)) in assigned]
-    rest = [table for table in tables if not table.split]
+def _chosen(tables: list[Table], folders: Placement) -> list[Table]:
+    """Tables named for a split come first, then those named for labels, then those with a column of labels."""
+    named, rest = [table for table in tables if table.split], [table for table in tables if not table.split]
+    try:
+        named = _of_one_dataset(named)
+    except InputError:
+        if not (named := _of_one_dataset([table for table in named if table.roles.label])) and not folders.trains:
+            raise
+    labelled = [table for table in rest if table.roles.label]
+    best = [table for table in labelled if claims_labels(table.name)] or labelled or rest
     if any(table.split == "train" and table.roles.others for table in named):
-        return named + [table for table in rest if table.roles.group and not table.roles.others]
-    claiming = any(claims_labels(table.name) and table.roles.label for table in rest)
-    return named + [table for table in rest if not claiming or claims_labels(table.name) or table.roles.group]
+        best = []
+    amending = [table for table in rest if not table.roles.label and (table.roles.group or table.roles.split)]
+    return list(dict.fromkeys(named + best + amending))
+
+
+def _of_one_dataset(tables: list[Table]) -> list[Table]:
+    assigned = assign_splits(without_suffix(name_of(table.name)) for table in tables)
+    return [table for table in tables if without_suffix(name_of(table.name)) in assigned]
 
 
 def _settle_labels(tables: list[Table], folders: Placement) -> tuple[list[Table], dict[str, str]]:
@@ -101,16 +111,19 @@ def _settle_labels(tables: list[Table], folders: Placement) -> tuple[list[Table]
                 table.roles = replace(roles, label=[])
             if own or roles.group or roles.split or table.split:
                 used.append(table)
-        elif table.split in ("val", "test") and (training or folders.places):
+        elif table.split in ("val", "test") and (training or folders.trains):
             # A competition's test table has no labels, whatever else it has.
             same = training if set(training) <= roles.others.keys() else []
             table.roles = replace(roles, label=same or roles.label or table.column_of(folders.classes()))
             used += [table] if table.roles.label else []
-        elif not folders.places or own:
+        elif not folders.trains or own:
             # Lists of a split, and tables of groups, take their labels from another table.
-            amends = not roles.others and any(other.roles.others for other in tables)
+            amends = any(other.roles.label or (other.roles.others and not roles.others) for other in tables)
             table.roles = roles if amends else roles.require_label(table.name)
             used.append(table)
+    # A list of training images only counts beside a list of others. Alone, it may be those that have boxes.
+    if not any(table.split in ("val", "test") and not table.roles.label for table in used):
+        used = [table for table in used if table.roles.label or table.roles.group or table.roles.split]
     return used, spellings
 
 
@@ -144,7 +157,7 @@ def _joined(tables: list[Table], folders: Placement, spellings: dict[str, str]) 
     for split, own in listed.items():
         splits[split] = {file: spellings.get(label, label) for file, label in own.items() if label}
     if not any(splits.values()):
-        raise Unfit(f"{tables[0].name} has no rows with a class. Give it a row for each image.")
+        raise Unfit("No table gives the images a class. Add a column named label.")
     return splits, groups
 
 

@@ -29,6 +29,7 @@ class Placement:
     places: dict[str, tuple[str, str]] = field(default_factory=dict)  # Each image's split and class.
     names: list[str] | None = None
     notes: list[str] = field(default_factory=list)
+    trains: bool = True  # False if the training images lie in no class folders.
 
     def classes(self) -> set[str]:
         return {name for _, name in self.places.values()}
@@ -45,13 +46,12 @@ def place(images: list[str], listing: Listing) -> Placement:
         own = _unwrapped(own, trained | declared.keys())
         own = _without_extras(own, counts, declared)
         tops = {parts[0] for parts in own.values()}
-        if trained and len(tops) == 1 and not {*map(spelling_key, tops)} & {*map(spelling_key, trained)}:
+        if split != "train" and len(tops) == 1 and not {*map(spelling_key, tops)} & {*map(spelling_key, trained)}:
             continue  # As in test/unknown.
         if not tops & declared.keys():
             _check_classes(own, placement.notes)
         if split == "train":
-            if not tops:
-                break
+            placement.trains = bool(tops)
             trained = tops | set(declared.values())
         places |= {folder: (split, declared.get(parts[0], parts[0])) for folder, parts in own.items()}
     placement.places = {file: places[folder] for file in images if (folder := folder_of(file)) in places}

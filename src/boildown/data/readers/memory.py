@@ -18,7 +18,6 @@ from boildown.data.readers.naming import assign_splits, split_in, words
 from boildown.data.readers.pairing import Named, class_names, note_unused, pair_up
 
 _BLOCK = 16  # Few, as these pictures arrive decoded and may be huge.
-_PEEK = 64  # Rows
 
 
 def read_digits() -> Layout:
@@ -120,7 +119,7 @@ def _dataset_blocks(piece: Piece, layout: Layout, training: bool) -> Iterable[Bl
     names, in_doubt = piece.class_names()
     if head and isinstance(head[0], Mapping):
         image = _image_key(head[0])
-        head += islice(items, _PEEK if len(head[0]) > 2 else 0)
+        head += islice(items, _BLOCK)
         columns = {
             key: [_value(row[key]) for row in head] for key in head[0] if key != image and not _is_picture(head[0][key])
         }

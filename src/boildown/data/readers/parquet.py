@@ -14,10 +14,10 @@ import pyarrow.parquet as pq
 from boildown.core.errors import InputError, first_few
 from boildown.data.layout import BLOCK_BYTES, Block, Encoded, Layout, Unfit, by_name
 from boildown.data.listing import Listing, folder_of
-from boildown.data.readers.columns import Columns, Roles, plain
+from boildown.data.readers.columns import Roles, plain
 from boildown.data.readers.naming import assign_shards
 
-_PEEK = 5000  # Rows
+_PEEK = 50_000  # Rows
 
 
 def read_parquet(listing: Listing) -> Layout | None:
@@ -73,16 +73,16 @@ def _columns(path: str, name: str, layout: Layout) -> tuple[str, Roles]:
     with pq.ParquetFile(path) as file:
         schema, images = file.schema_arrow, _image_columns(file.schema_arrow)
         rest = [column for column in schema.names if column not in images]
-        head = next(file.iter_batches(_PEEK, columns=rest, use_threads=False), None)
+        flat = [column for column in rest if not pa.types.is_nested(schema.field(column).type)]
+        head = next(file.iter_batches(_PEEK, columns=flat, use_threads=False), pa.table({}))
     chosen = [column for column in images if plain(column) in ("image", "img")] or images
     if len(chosen) > 1:
         raise InputError(f"{name} has several image columns, {first_few(chosen)}. Name the one to use image.")
     if unused := [column for column in images if column != chosen[0]]:
         layout.notes.append(f"Read the images from {chosen[0]!r}, and did not use {first_few(unused)}.")
     paths = ("path", "file_name", "filename")
-    values: Columns = {
-        column: head.column(column).to_pylist() if head else [] for column in rest if plain(column) not in paths
-    }
+    known = head.to_pydict()
+    values = {column: known.get(column, [[]] * len(head)) for column in rest if plain(column) not in paths}
     roles = Roles.of(values, _class_names(schema)).require_label(name)
     layout.notes += roles.notes()
     return chosen[0], roles

@@ -16,12 +16,11 @@ from boildown.data.layout import Block, Layout, Unfit
 from boildown.data.listing import Listing, without_suffix
 from boildown.data.readers.columns import Roles, is_row_number, sounds_like_label
 from boildown.data.readers.naming import assign_splits, split_in
-from boildown.data.readers.sheets import NO_VALUE, NUMBER, Row, Sheet, class_in, named_columns
+from boildown.data.readers.sheets import FEWEST_PIXELS, NUMBER, Row, Sheet, class_in, is_packed, named_columns
 from boildown.data.readers.stacks import upright
 from boildown.data.readers.tables import is_guesswork
 
 PATTERN = r".*\.(csv|tsv)"
-_FEWEST_PIXELS = 16
 _FEATURE = re.compile(r"(feat(ure)?s?|f|v|var|attr(ibute)?|dim|emb(edding)?|pca?)\W*_*#")
 _ROWS = 512
 
@@ -66,7 +65,7 @@ class _Table:
         names = named_columns(header or [f"column {i + 1}" for i in range(len(head[0]))])
         if not (body := [cells for cells in head if cells != header]):
             raise Unfit(f"{sheet.name} has only a header. Give it a row for each image.")
-        packed = [i for i, cell in enumerate(body[0]) if _is_packed(cell)]
+        packed = [i for i, cell in enumerate(body[0]) if is_packed(cell)]
         pixels = packed[:1] or _pixel_columns(names, body[0], sheet.name)
         label = []
         if len(pixels) > 1 and not _is_square(len(pixels)) and _is_square(len(pixels) - 1):
@@ -110,15 +109,11 @@ def _is_square(count: int) -> bool:
     return math.isqrt(count) ** 2 == count
 
 
-def _is_packed(cell: str) -> bool:
-    return cell.count(" ") >= _FEWEST_PIXELS - 1 and cell[0].isdigit()
-
-
 def _is_header(cells: list[str]) -> bool:
     """Numbers are pixels, unless they count the columns, as pandas does."""
     numbers = [cell for cell in cells if NUMBER.fullmatch(cell)]
-    if len(numbers) < _FEWEST_PIXELS:
-        return not any(map(_is_packed, cells))
+    if len(numbers) < FEWEST_PIXELS:
+        return not any(map(is_packed, cells))
     counting = any(numbers == [str(i + first) for i in range(len(numbers))] for first in (0, 1))
     return counting or any(sounds_like_label(cell) and len(cell) > 1 for cell in cells if cell not in numbers)
 
@@ -130,7 +125,7 @@ def _pixel_columns(names: list[str], sample: list[str], table: str) -> list[int]
         if not is_row_number(name):
             families[re.sub(r"\d+|^[a-z]{1,2}$", "#", name.lower())].append(i)
     family, columns = max(families.items(), key=lambda pair: len(pair[1]), default=("", []))
-    if len(columns) >= _FEWEST_PIXELS and not _FEATURE.fullmatch(family):
+    if len(columns) >= FEWEST_PIXELS and not _FEATURE.fullmatch(family):
         if not _is_square(len(columns)):
             columns = [i for i in columns if not sounds_like_label(names[i])]
         return sorted(columns, key=lambda i: [int(number) for number in re.findall(r"\d+", names[i])])
@@ -160,14 +155,14 @@ def _label_end(sheet: Sheet, header: list[str] | None, pixels: list[int]) -> int
 
 def _unlikeness(cells: list[str], beside: list[str]) -> float:
     """The greatest gap between the two columns' distributions, or 0 if the first cannot be classes."""
-    if len(set(cells)) < 2 or any(map(NO_VALUE.fullmatch, cells)) or "" in cells:
+    if len(set(cells)) < 2:
         return 0
-    if not all(map(NUMBER.fullmatch, cells)):
+    if 2 * sum(bool(NUMBER.fullmatch(cell)) for cell in cells) < len(cells):
         return 2
     own, other = (
         np.sort([float(cell.replace(",", ".")) for cell in each if NUMBER.fullmatch(cell)]) for each in (cells, beside)
     )
-    if (own % 1).any() or not len(other):
+    if (own % 1).any() or own[0] == own[-1] or not len(other):
         return 0
     points = np.concatenate([own, other])
     return float(np.abs(own.searchsorted(points) / len(own) - other.searchsorted(points) / len(other)).max())

@@ -5,6 +5,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -14,8 +15,9 @@ from boildown.core.errors import InputError
 Row = tuple[int, list[str]]  # Its line number, and its cells.
 _DELIMITERS = ",;\t|"
 _LOOKAHEAD = 50
+FEWEST_PIXELS = 16
 NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
-NO_VALUE = re.compile(r"#N/A|#[A-Z/0]+[!?]|[Nn]/[Aa]|NaN|nan|NULL")
+_NO_VALUE = re.compile(r"#N/A|#[A-Z/0]+[!?]|[Nn]/[Aa]|NaN|nan|-?inf|NULL")
 _WHOLE = re.compile(r"-?\d+([.,]0+|[.,]?\d*[eE]\+\d+)")
 
 
@@ -39,14 +41,18 @@ class Sheet:
 
             records = pq.read_table(self.path).to_pylist()
         else:
-            records = [json.loads(line) for line in self._lines() if line.strip()]
-        if not all(isinstance(record, dict) for record in records):
-            raise InputError(f"Each line of {self.name} must be a JSON object, with a file_name and a label.")
+            records = [self._record(i, line) for i, line in enumerate(self._lines(), start=1) if line.strip()]
         columns = list(dict.fromkeys(key for record in records for key in record))
         yield 0, columns
         for line, record in enumerate(records, start=1):
             values = [record.get(column) for column in columns]
             yield line, ["" if value is None else str(value) for value in values]
+
+    def _record(self, number: int, line: str) -> dict[str, object]:
+        with suppress(ValueError):
+            if isinstance(record := json.loads(line), dict):
+                return record
+        raise InputError(f"Line {number} of {self.name} is not one JSON object. Correct or remove it.")
 
     def _lines(self) -> Iterator[str]:
         try:
@@ -108,12 +114,17 @@ def named_columns(header: list[str]) -> list[str]:
     return names
 
 
+def is_packed(cell: str) -> bool:
+    """Whether one cell holds all of a picture's pixels."""
+    return cell.count(" ") >= FEWEST_PIXELS - 1 and cell[0].isdigit()
+
+
 def class_in(cell: str, where: str) -> str:
     if not cell:
         raise InputError(f"{where} has no label. Fill it in, or remove the line.")
     if cell[0] == "[" and re.fullmatch(r"\[.*,.*\]", cell):
         raise InputError(f"{where} has several labels, {cell}. boildown needs one class for each image.")
-    if NO_VALUE.fullmatch(cell):
+    if _NO_VALUE.fullmatch(cell):
         raise InputError(f"{where} has {cell} in place of a label. Fill it in, or remove the line.")
     # A spreadsheet may write the class 3 as 3.0 or 3.00E+00, and an input method in full-width digits.
     if _WHOLE.fullmatch(cell) or (cell.isdecimal() and not cell.isascii()):

@@ -13,7 +13,7 @@ from boildown.data.readers.columns import Roles, agree, plain, repeats, sounds_l
 from boildown.data.readers.finder import Finder
 from boildown.data.readers.images import has_image_suffix
 from boildown.data.readers.naming import split_in, words
-from boildown.data.readers.sheets import NUMBER, Row, Sheet, class_in, named_columns
+from boildown.data.readers.sheets import FEWEST_PIXELS, NUMBER, Row, Sheet, class_in, is_packed, named_columns
 
 _FILE_WORDS = {"id", "file", "filename", "filepath", "fname", "path", "image", "img", "name", "photo"}
 _LABEL_WORDS = {"label", "labels", "classes", "metadata", "annotations"}
@@ -29,7 +29,7 @@ def claims_labels(file: str) -> bool:
     return bool(split_in(name_of(file)) or _LABEL_WORDS & set(words(name_of(file))))
 
 
-@dataclass
+@dataclass(eq=False)
 class Table:
     name: str
     finder: Finder
@@ -51,7 +51,11 @@ class Table:
         rows: list[Row] = [row for row in sheet.rows() if not (has_header and row[1] == head[0])]
         columns = {name: [cells[i] for _, cells in rows] for i, name in enumerate(header)}
         images = columns.pop(header[at])
-        columns = {name: cells for name, cells in columns.items() if any(cells) and not _names_images(cells)}
+        # Only a test table may leave its labels blank.
+        needed = sounds_like_label if split_in(file) != "test" else lambda _: False
+        columns = {
+            name: cells for name, cells in columns.items() if (any(cells) or needed(name)) and not _names_images(cells)
+        }
         return Table(file, finder, [line for line, _ in rows], images, columns, Roles.of(columns))
 
     @property
@@ -103,12 +107,13 @@ def _names_images(cells: list[str]) -> bool:
 
 def _file_column(head: list[list[str]], file: str, finder: Finder) -> int | None:
     """The column that finds most images. One of bare ids must sound like it, or come first."""
-    scores = {}
+    scores, numbers = {}, [cell for cell in head[-1] if NUMBER.fullmatch(cell)]
+    pixels = (len(numbers) >= FEWEST_PIXELS and len(set(numbers)) > 3) or any(map(is_packed, head[-1]))
     for i, title in enumerate(head[0]):
         cells = [row[i] for row in head[1:] or head]
         ids = (i == 0 or _FILE_WORDS & set(words(title))) and len(set(cells)) > len(cells) / 2
         measures = any(re.search(r"[.,]", cell) and NUMBER.fullmatch(cell) for cell in cells)
-        if (suffixed := _names_images(cells)) or (ids and not measures and not sounds_like_label(title)):
+        if (suffixed := _names_images(cells)) or (ids and not (measures or pixels) and not sounds_like_label(title)):
             found = [files for cell in cells if cell and (files := finder.find(cell, file))]
             # Bare numbers match files in every class folder by chance.
             hits = sum(files[0] not in finder.unlikely for files in found if suffixed or len(files) == 1)

@@ -3,13 +3,13 @@
 import json
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import groupby, islice
+from itertools import groupby, islice, takewhile
 from pathlib import Path
 from typing import Any
 
 from boildown.core.errors import InputError, first_few
 from boildown.data.archives import TAR, members
-from boildown.data.layout import Encoded, Example, Layout, in_blocks
+from boildown.data.layout import BLOCK_BYTES, Encoded, Example, Layout, in_blocks
 from boildown.data.limits import check_expansion
 from boildown.data.listing import Listing, is_junk, name_of
 from boildown.data.readers.columns import Roles
@@ -40,7 +40,8 @@ def read_webdataset(listing: Listing) -> Layout | None:
 
 def _has_labels(listing: Listing, shard: str) -> bool:
     """Any other tar file is an archive to unpack."""
-    head = [name for name, _, _ in islice(members(listing.path(shard), shard), _PEEK)]
+    small = takewhile(lambda member: member[1] < BLOCK_BYTES, members(listing.path(shard), shard))
+    head = [name for name, _, _ in islice(small, _PEEK)]
     if any(name.lower().endswith((".json", *(f".{field}" for field in _CLASS_FIELDS))) for name in head):
         with suppress(ValueError):
             for _, sample in islice(_samples(listing, shard), 2):
