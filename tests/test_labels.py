@@ -73,7 +73,7 @@ def test_batches_of_files_take_their_classes_from_the_table(folders):
     assert "'finding', 'age'. Name that column label" in refusal()
     table("d/entries.csv", "lesion_id,image_id,dx,age", rows)
     found, notes = reading()
-    assert found == {"train": PETS} and "'lesion_id' in one split, name that column group" in notes
+    assert found == {"train": PETS} and "'lesion_id' on one side of the hold-out, name that column group" in notes
 
 
 def test_a_table_that_contradicts_the_folders_is_not_passed_over():
@@ -102,8 +102,9 @@ def test_a_test_table_without_labels_is_left_out():
     assert found == {"train": PETS} and "'test/'" in notes and "'test.csv'" in notes
 
 
-@pytest.mark.parametrize("name", ["{}", "/kaggle/input/pets/{}", "..\\input\\{}"])
+@pytest.mark.parametrize("name", ["{}", "HERE/d/{}", "/kaggle/input/pets/{}", "..\\input\\{}"])
 def test_a_table_may_come_from_another_machine(name):
+    name = name.replace("HERE", os.getcwd())
     table("d/list.csv", "path,label", zip(map(name.format, grow("a/b", each=6)), NAMES, strict=True))
     assert reading() == reading("d/list.csv") == ({"train": PETS}, "")
 
@@ -404,3 +405,27 @@ def test_labels_as_people_type_them():
     typed = ["cat", "Cat.", "\uff43\uff41\uff54", "dog", "dog", "dog\u200b"]
     table("d/t.csv", "file,label", zip(grow("x", each=6), typed, strict=True))
     assert list(reading()[0]["train"].values()) == [3, 3]
+
+
+def test_trainval_is_the_training_split_only_where_there_is_no_other():
+    files = grow("images/{cat,dog}")
+    for name, digits in (("trainval", "01"), ("test", "2")):
+        write(f"d/{name}.txt", "\n".join(file for file in files if file[-5] in digits))
+    assert reading()[0]["train"] == {"cat": 2, "dog": 2}
+    write("d/train.txt", "\n".join(files[::3]))
+    assert reading()[0]["train"] == {"cat": 1, "dog": 1}
+
+
+def test_classes_that_are_several_labels_are_named():
+    assert "one class: 'ash|elm'" in " ".join(boildown.read((IMAGES, ["ash", "elm", "ash|elm"] * 10)).corpus.notes)
+
+
+def test_rows_of_a_test_split_may_lack_the_label(caplog):
+    rows = [{"image": image, "bird": label} for image, label in zip(IMAGES, LABELS, strict=True)]
+    data = boildown.read({"train": rows, "test": [{"image": IMAGES[0], "file": "0.png"}]})
+    assert contents(data) == expected(IMAGES, LABELS) and "test split, whose rows lack 'bird'" in caplog.text
+
+
+@pytest.mark.parametrize("kind", [list, tuple])
+def test_three_examples_are_not_images_labels_and_groups(kind):
+    assert contents(boildown.read([kind((IMAGES[i], i)) for i in range(3)])) == expected(IMAGES[:3], "012")

@@ -82,6 +82,8 @@ def test_classes_whose_names_could_be_mistaken(names, above):
         ("fold_{0,1}/{cat,dog}", "'fold_0'", "d/fold_0", 3),
         ("{10253,10254,10255}/{cat,dog}", "each hold", "d/10253", 3),
         ("images/{cat,dog} thumbnails", "'images' is no name", "d/images", 3),
+        ("train/{cat,dog} other/{cat,fox}", "'train' holds 'cat', 'dog'", "d/train", 3),
+        ("north/{cat,dog} south/{cat,dog,elk,fox,owl}", "each hold 'cat', 'dog'", "d/north", 3),
         ("fold{1,2}/{train,test}/{cat,dog}", "several datasets", "d/fold1", 3),
         ("{pets,zoo}/{train,test}/{cat,dog}", "several datasets", "d/pets", 3),
     ],
@@ -99,6 +101,20 @@ def test_the_file_that_a_refusal_shows_declares_the_classes(patterns):
     shown = refusal().rpartition("beside them: ")[2].removesuffix(".")
     write("d/boildown_classes.json", shown.replace("...", '"c": "c"'))
     assert boildown.read("d").classes == tops
+
+
+@pytest.mark.parametrize(
+    "patterns", ["{train,test1}", "{train,unlabeled}", "{train,test,sample}", "{train,val}/images"]
+)
+def test_splits_without_classes_are_refused(patterns):
+    grow(patterns)
+    assert "CSV of file name and label" in refusal()
+
+
+def test_a_folder_that_holds_nearly_everything_is_no_class():
+    grow("PetImages/{cat,dog}", each=9)
+    grow("misc")
+    assert "'PetImages' holds 'cat', 'dog', which may be the classes" in refusal()
 
 
 def test_a_class_list_can_join_folders():

@@ -93,8 +93,13 @@ def _ordered(found: Iterable[str], listed: Sequence[str]) -> list[str]:
     return sorted(found, key=lambda name: (int(name) if numeric else 0, name))
 
 
+def _joins_others(classes: list[str]) -> np.ndarray:
+    known, parts = set(classes), [re.split(r"\s*[|;, ]\s*", name) for name in classes]
+    return np.array([len(own) > 1 and known.issuperset(own) for own in parts])
+
+
 def doubts(classes: list[str], labels: np.ndarray, hashes: np.ndarray) -> list[str]:
-    """Name classes that the pixels do not bear out."""
+    """Name classes that may not be what the user takes them for."""
     pictures, owners = np.divmod(np.unique(hashes * len(classes) + labels), len(classes))
     distinct, counts = (np.bincount(each, minlength=len(classes)) for each in (owners, labels))
     repeated = np.diff(pictures) == 0
@@ -102,6 +107,7 @@ def doubts(classes: list[str], labels: np.ndarray, hashes: np.ndarray) -> list[s
     findings = {
         "Each of these classes is one picture many times over": (distinct == 1) & (counts > 4),
         "Most pictures of these classes are also in another class": (2 * shared > distinct) & (distinct > 1),
+        "These classes join others, but each image counts as one class": _joins_others(classes),
     }
     return [
         f"{finding}: {first_few(classes[i] for i in np.flatnonzero(found))}."

@@ -72,7 +72,7 @@ class Roles:
         if not self.others:
             raise InputError(f"{where} has no column of classes. {_ADD_LABEL}")
         # Renaming one of several columns of marks or scores would make a two-class problem of the table.
-        advice = _ADD_LABEL if len(_mostly(self.others, _is_share)) > 1 else "Name that column label."
+        advice = _ADD_LABEL if len(_mostly(self.others, _is_share)) > 1 else "Name that column label in the header."
         raise InputError(
             f"Cannot tell which column of {where} holds the class: it could be {first_few(self.others, 8)}. {advice}"
         )
@@ -104,10 +104,12 @@ class Roles:
         if not (unused := [name for name in self.others if name not in self.label]):
             return []
         source = f"Read the class from {first_few(self.label, 3)}, and did" if self.label else "Did"
-        notes = [f"{source} not use the column{'s' * (len(unused) > 1)} {first_few(unused, 8)}."]
-        if not self.group and (person := next((name for name in unused if _PERSON.fullmatch(plain(name))), None)):
-            notes.append(f"To keep the images of each {person!r} in one split, name that column group.")
-        return notes
+        return [f"{source} not use the column{'s' * (len(unused) > 1)} {first_few(unused, 8)}.", *self.hints()]
+
+    def hints(self) -> list[str]:
+        people = [name for name in self.others if name not in self.label and _PERSON.fullmatch(plain(name))]
+        hint = "To keep the images of each {!r} on one side of the hold-out, name that column group."
+        return [] if self.group else list(map(hint.format, people[:1]))
 
 
 def _holds_splits(name: str, values: Sequence[Any]) -> bool:

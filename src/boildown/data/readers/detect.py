@@ -13,8 +13,8 @@ from boildown.data.layout import Layout, Unfit
 from boildown.data.listing import Listing, folder_of, name_of
 from boildown.data.readers import cifar, outputs, pixel_tables, stacks, webdataset
 from boildown.data.readers.annotated import read_annotated
+from boildown.data.readers.contradictions import CLASS_NAMES_FILE
 from boildown.data.readers.files import read_files
-from boildown.data.readers.folders import CLASS_NAMES_FILE
 from boildown.data.readers.images import has_image_suffix
 from boildown.data.readers.naming import split_in
 
@@ -101,7 +101,7 @@ def _first_reading(listing: Listing) -> Layout | None:
 
 def _check_training(listing: Listing, layout: Layout) -> None:
     """A lone split is training data, but not if the real training data is what could not be read."""
-    if all(split_in(file) in ("val", "test") for file in layout.used):
+    if "train" not in layout.splits or all(split_in(file) in ("val", "test") for file in layout.used):
         unread = (file for file in listing.files if file not in layout.used and _kind_of(file) != _NOT_IMAGES)
         if file := next((file for file in unread if split_in(file) == "train"), None):
             raise Unfit(

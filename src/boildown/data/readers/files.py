@@ -25,7 +25,8 @@ def read_files(listing: Listing, lone_class: bool = False) -> Layout | None:
         folders, refusal = place([file for file in images if file not in reasons], listing), None
     except InputError as error:
         folders, refusal = Placement(trains=False), error
-    if len(folders.classes()) < 2 and (tables or not lone_class or any(map(split_named, folders.classes()))):
+    classes = folders.classes()
+    if len(classes) < 2 and (tables or not lone_class or all(map(split_named, classes))):
         folders = Placement(trains=False)
     if not folders.trains and not any(table.columns for table in tables):
         if images:
@@ -43,6 +44,7 @@ def read_files(listing: Listing, lone_class: bool = False) -> Layout | None:
     layout.watched = sorted(listing.path(file) for file in layout.used if file not in listing.files)
     layout.used.update(table.name for table in used)
     layout.notes += [note for table in used for note in table.roles.notes()]
+    layout.notes += [note for table in tables for note in table.roles.hints() if not groups]
     if not labelled:
         layout.names, layout.notes = folders.names, layout.notes + folders.notes
     elif len(one_hot := labelled[0].roles.label) > 1:
@@ -108,7 +110,8 @@ def _settle_labels(tables: list[Table], folders: Placement) -> tuple[list[Table]
                     "and its column of classes label. To use the folders, move the table away."
                 )
             else:
-                table.roles = replace(roles, label=[])
+                others = {name: cells for name, cells in roles.others.items() if name not in agreeing}
+                table.roles = replace(roles, label=[], others=others)
             if own or roles.group or roles.split or table.split:
                 used.append(table)
         elif table.split in ("val", "test") and (training or folders.trains):

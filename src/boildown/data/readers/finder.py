@@ -25,7 +25,10 @@ class Finder:
     def find(self, name: str, table: str, label: str | None = None) -> list[str]:
         """The images that `name` could equally well mean."""
         name = posixpath.normpath(name.replace("\\", "/"))
-        exact = posixpath.normpath(posixpath.join(folder_of(table), name))
+        if os.path.isabs(name):
+            exact = name.removeprefix(self.listing.root.replace("\\", "/") + "/")
+        else:
+            exact = posixpath.normpath(posixpath.join(folder_of(table), name))
         outside = exact.startswith("../") or os.path.isabs(exact)
         if exact in self.listing.files or ((outside or self.listing.alone) and self._exists(exact)):
             return [exact]

@@ -3,7 +3,7 @@
 import json
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,17 +11,13 @@ from boildown.core.errors import InputError, first_few
 from boildown.data.classes import spelling_key
 from boildown.data.layout import Unfit
 from boildown.data.listing import Listing, folder_of, name_of
-from boildown.data.readers.naming import FILLER, PIECES, assign_splits, split_in, split_named, subject, words
-
-# Maps folders to class names. An export writes it, as a folder's name cannot hold every character.
-CLASS_NAMES_FILE = "boildown_classes.json"
+from boildown.data.readers.contradictions import CLASS_NAMES_FILE, check_classes
+from boildown.data.readers.naming import FILLER, assign_splits, split_in, split_named, subject, words
 
 Tree = dict[str, tuple[str, ...]]  # Each folder of images, and the part of its path that is still to be explained.
 
-_CONTAINERS = {"images", "imgs", "img", "jpegimages", "data", "dataset", "annotations"}
 _UNLABELLED = {"test", "testing", "validation", "unlabeled", "unlabelled", "pred", "predict", "prediction"}
 _EXTRAS = {"docs", "assets", "figures", "plots", "samples", "examples", "results", "output", "outputs", "runs"}
-_CLASS_WORDS = {"class", "label", "category", "c", "grade", "type"}
 
 
 @dataclass
@@ -49,7 +45,7 @@ def place(images: list[str], listing: Listing) -> Placement:
         if split != "train" and len(tops) == 1 and not {*map(spelling_key, tops)} & {*map(spelling_key, trained)}:
             continue  # As in test/unknown.
         if not tops & declared.keys():
-            _check_classes(own, placement.notes)
+            placement.notes += check_classes(_children(own), _sizes(own, counts))
         if split == "train":
             placement.trains = bool(tops)
             trained = tops | set(declared.values())
@@ -99,6 +95,13 @@ def _children(tree: Tree) -> dict[str, set[str]]:
     return children
 
 
+def _sizes(tree: Tree, counts: Counter[str]) -> Counter[str]:
+    sizes: Counter[str] = Counter()
+    for folder, parts in tree.items():
+        sizes[parts[0]] += counts[folder]
+    return sizes
+
+
 def _by_split(tree: Tree, declared: Collection[str]) -> dict[str, Tree]:
     """Folders are splits if their names and their shape both say so. `train` beside `car` and `bus` is a class."""
     paths = list(tree.values())
@@ -126,64 +129,24 @@ def _are_splits(roots: dict[str, Tree], outside: list[tuple[str, ...]]) -> bool:
         if split_in(root) == "train":
             others = [other for other in roots if split_in(other) != "train"]
             plain, nested = bool(split_named(name_of(root))), any(own.values())
-            if not nested and (plain or outside):
+            if outside and not (nested or plain):
                 continue
             if any(subject(other) == subject(root) or (plain and split_named(name_of(other))) for other in others):
                 return True
             # Alone, it must be the only folder that has several inside.
             siblings = Counter(parts[0] for parts in outside)
-            if plain and "/" not in root and max(siblings.values(), default=0) < min(2, len(own)):
+            if plain and nested and "/" not in root and max(siblings.values(), default=0) < min(2, len(own)):
                 return True
     return False
 
 
 def _without_extras(tree: Tree, counts: Counter[str], declared: Collection[str]) -> Tree:
     """Leave out a folder of test images or a few figures that lies among the classes."""
-    sizes: Counter[str] = Counter()
-    for folder, parts in tree.items():
-        sizes[parts[0]] += counts[folder]
+    sizes = _sizes(tree, counts)
     children, largest, extras = _children(tree), max(sizes.values(), default=0), set()
     for top in sizes.keys() - declared:
         name = " ".join(word for word in words(top) if word not in FILLER)
         if (name in _UNLABELLED and len(children[top]) < 2) or (name in _EXTRAS and 10 * sizes[top] <= largest):
             extras.add(top)
     rest = _unwrapped({folder: parts for folder, parts in tree.items() if parts[0] not in extras}, declared)
-    return rest if len(_children(rest)) > 1 else tree
-
-
-def _stems(names: Iterable[str]) -> set[str] | None:
-    """The word before the number, if every name has one, as `batch` in `batch_1`."""
-    own = [words(name) for name in names]
-    numbered = all(len(each) > 1 and each[-1].isdecimal() for each in own)
-    return {each[-2] for each in own} if numbered else None
-
-
-def _check_classes(tree: Tree, notes: list[str]) -> None:
-    children = _children(tree)
-    tops = list(children)
-    reading = f"Read as class folders, this has the classes {first_few(tops)}"
-    example = json.dumps({top: top for top in tops[:2]}, ensure_ascii=False)[:-1] + ", ..." * (len(tops) > 2) + "}"
-    insist = f"If those really are the classes, say so in a file {CLASS_NAMES_FILE} beside them: {example}."
-    batches = len(tops) > 1 and (_stems(tops) or {""}) <= PIECES | _CONTAINERS | {"fold"}
-    containers = tops if batches else [top for top in tops if top.lower() in _CONTAINERS]
-    if containers:
-        raise Unfit(
-            f"{reading}, but {containers[0]!r} is no name for a class. Pass the folder that holds one folder for "
-            f"each class, or add a CSV of file name and label. {insist}"
-        )
-    for top, inner in children.items():
-        if len(siblings := inner & children.keys() - {top}) > 1:
-            raise InputError(
-                f"{reading}, but {top!r} itself holds {first_few(sorted(siblings))}. Move it out, or put the others "
-                f"in a folder named train. {insist}"
-            )
-    seen = Counter(child for inner in children.values() for child in inner)
-    shared = sorted(child for child, count in seen.items() if count > max(1, len(tops) / 2))
-    if len(shared) > max(1, len(seen) / 2) and (_stems(shared) or _CLASS_WORDS) & _CLASS_WORDS:
-        raise InputError(
-            f"{reading}, but they each hold {first_few(shared)}, which may be the classes. If so, pass one of "
-            f"{first_few(tops, 2)}, name them train and test, or list the files in a CSV with a label. {insist}"
-        )
-    if branching := [top for top, inner in children.items() if len(inner) > 1]:
-        inner_names = first_few(sorted(children[branching[0]]), 3)
-        notes.append(f"The folders inside a class count as that class, as do {inner_names} in {branching[0]!r}.")
+    return rest if len(left := _children(rest)) > 1 or any(map(split_named, left)) else tree

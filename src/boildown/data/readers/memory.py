@@ -29,8 +29,9 @@ def read_digits() -> Layout:
 
 def read_memory(source: Any) -> Layout:
     layout = Layout("Python objects", {})
+    label: list[str] = []  # The keys of the training rows that hold the class, once they are known.
     for split, sources in sorted(_splits(source, layout).items(), key=lambda pair: pair[0] != "train"):
-        layout.splits[split] = chain(*[_blocks(each, layout, split == "train") for each in sources])
+        layout.splits[split] = chain(*[_blocks(each, layout, split, label) for each in sources])
     return layout
 
 
@@ -38,7 +39,8 @@ def _splits(source: Any, layout: Layout) -> Mapping[str, list[Any]]:
     if not isinstance(source, Mapping):
         return {"train": [source]}
     if not any(
-        {"label", "labels", "y", "targets"} & {*own} and "names" not in own for own in map(words, map(str, source))
+        {"label", "labels", "y", "target", "targets"} & {*own} and "names" not in own
+        for own in map(words, map(str, source))
     ):
         return _named_splits({str(key): value for key, value in source.items()}, layout)
     arrays = [Named((str(key),), _shape(value), value) for key, value in source.items()]
@@ -81,20 +83,20 @@ def _value(value: Any) -> Any:
 
 def _are_arrays(source: Any) -> bool:
     """Tell (images, labels) and (images, labels, groups) from a list of two or three examples."""
-    return (
-        isinstance(source, tuple | list)
-        and len(source) in (2, 3)
-        and not all(isinstance(each, tuple | Mapping) and len(each) == 2 for each in source)
-        and not all(isinstance(each, Mapping) for each in source)
-    )
+    return isinstance(source, tuple | list) and len(source) in (2, 3) and not all(map(_is_example, source))
 
 
-def _blocks(source: Any, layout: Layout, training: bool) -> Iterable[Block]:
+def _is_example(item: Any) -> bool:
+    pair = isinstance(item, tuple | list) and len(item) > 1 and _is_picture(item[0]) and not _is_picture(item[1])
+    return pair or isinstance(item, Mapping)
+
+
+def _blocks(source: Any, layout: Layout, split: str, label: list[str]) -> Iterable[Block]:
     if _are_arrays(source):
         images, labels, groups = map(_plain, [*source, None][:3])
         if isinstance(images, np.ndarray):
             return array_blocks(images, labels, groups)
-        labels = label_vector([_plain(label) for label in labels]).tolist()
+        labels = label_vector(list(map(_plain, labels))).tolist()
         check_counts(len(images), len(labels))
         groups = group_vector(groups, len(labels)) or [None] * len(labels)
         return in_blocks(map(Example, map(_picture, images), labels, groups), _BLOCK)
@@ -104,10 +106,10 @@ def _blocks(source: Any, layout: Layout, training: bool) -> Iterable[Block]:
         raise InputError(
             f"Cannot use a {type(source).__name__} as data. Pass a path, a name, an (images, labels) pair or a Dataset."
         )
-    return chain(*[_dataset_blocks(piece, layout, training) for piece in pieces(source)])
+    return chain(*[_dataset_blocks(piece, layout, split, label) for piece in pieces(source)])
 
 
-def _dataset_blocks(piece: Piece, layout: Layout, training: bool) -> Iterable[Block]:
+def _dataset_blocks(piece: Piece, layout: Layout, split: str, label: list[str]) -> Iterable[Block]:
     items = piece.items()
     head = list(islice(items, 1))
     features = getattr(piece.dataset, "features", None)
@@ -123,7 +125,12 @@ def _dataset_blocks(piece: Piece, layout: Layout, training: bool) -> Iterable[Bl
         columns = {
             key: [_value(row[key]) for row in head] for key in head[0] if key != image and not _is_picture(head[0][key])
         }
-        roles = Roles.of(columns, declared).require_label("the dataset")
+        roles = Roles.of(columns, declared)
+        if split != "train" and not roles.label and not set(label) <= columns.keys():
+            layout.notes.append(f"Left out the {split} split, whose rows lack {first_few(label)}.")
+            return ()
+        roles = roles.require_label(f"the {split} split")
+        label[:] = label or roles.label
         if roles.split:
             roles.others[roles.split] = columns[roles.split]  # A dict gives splits in memory.
         layout.notes += roles.notes()
@@ -131,7 +138,7 @@ def _dataset_blocks(piece: Piece, layout: Layout, training: bool) -> Iterable[Bl
         examples = (_from_row(row, image, roles) for row in chain(head, items))
     else:
         examples = (_from_pair(item) for item in chain(head, items))
-    if training and names and not layout.names and not layout.splits:
+    if split == "train" and names and not layout.names:
         layout.names, layout.names_in_doubt = names, in_doubt
     if type(piece.dataset).__name__ == "EMNIST":
         layout.notes.append("torchvision's EMNIST gives its pictures transposed. Pass its files to read them upright.")

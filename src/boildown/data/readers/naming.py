@@ -8,7 +8,7 @@ from boildown.core.errors import InputError, first_few
 from boildown.data.listing import without_suffix
 
 _SPLITS = {
-    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("train", "training", "trainval"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
     **dict.fromkeys(("test", "testing", "eval", "evaluation", "holdout", "heldout"), "test"),
     **dict.fromkeys(("t10k", "publictest", "privatetest"), "test"),
@@ -50,7 +50,7 @@ def subject(name: str, among: int = 1) -> frozenset[str]:
             [
                 word
                 for before, word in zip(["", *own], own, strict=False)
-                if word not in _SPLITS
+                if (word not in _SPLITS or word == "trainval")  # Which gives way to train.
                 and word not in FILLER | PIECES
                 and not (word.isdecimal() and _counts_pieces(before, word, among))
             ]

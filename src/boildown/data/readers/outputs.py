@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from boildown.data.listing import Listing, folder_of, name_of, without_suffix
 from boildown.data.pictures import is_ours
-from boildown.data.readers.folders import CLASS_NAMES_FILE
+from boildown.data.readers.contradictions import CLASS_NAMES_FILE
 from boildown.data.readers.images import by_folder, has_image_suffix
 from boildown.data.readers.naming import split_named
 

@@ -1,5 +1,6 @@
 """WebDataset shards: tar files in which neighbouring members that share a key are one example."""
 
+import io
 import json
 from collections.abc import Iterator
 from contextlib import suppress
@@ -7,13 +8,15 @@ from itertools import groupby, islice, takewhile
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from boildown.core.errors import InputError, first_few
 from boildown.data.archives import TAR, members
 from boildown.data.layout import BLOCK_BYTES, Encoded, Example, Layout, in_blocks
 from boildown.data.limits import check_expansion
 from boildown.data.listing import Listing, is_junk, name_of
 from boildown.data.readers.columns import Roles
-from boildown.data.readers.images import has_image_suffix
+from boildown.data.readers.images import SUFFIXES, has_image_suffix
 from boildown.data.readers.naming import assign_shards
 
 _NAMES = r"(classnames|class_names|classes)\.txt"
@@ -45,7 +48,7 @@ def _has_labels(listing: Listing, shard: str) -> bool:
     if any(name.lower().endswith((".json", *(f".{field}" for field in _CLASS_FIELDS))) for name in head):
         with suppress(ValueError):
             for _, sample in islice(_samples(listing, shard), 2):
-                if any(map(has_image_suffix, sample)) and Roles.of(_columns(sample)).label:
+                if any(map(_is_image, sample)) and Roles.of(_columns(sample)).label:
                     return True
     return False
 
@@ -71,7 +74,7 @@ def _columns(sample: Sample) -> dict[str, list[Any]]:
         if field in _CLASS_FIELDS:
             text = content.decode().strip()
             row["label"] = int(text) if text.removeprefix("-").isdecimal() else text
-        elif field != "json" and not has_image_suffix(field):
+        elif field != "json" and not _is_image(field):
             row[field] = content.decode(errors="replace") if field == "group" else None
     return {name: [value] for name, value in row.items()}
 
@@ -79,8 +82,8 @@ def _columns(sample: Sample) -> dict[str, list[Any]]:
 def _examples(listing: Listing, shard: str, layout: Layout) -> Iterator[Example]:
     roles = None
     for key, sample in _samples(listing, shard):
-        images = [field for field in sample if has_image_suffix(field)]
-        images, others = [field for field in images if "." not in field] or images, images
+        images = [field for field in sample if _is_image(field)]
+        images, others = [field for field in images if field in SUFFIXES] or images, images
         if len(images) != 1:
             raise InputError(
                 f"{key} in {shard} has the fields {first_few(sample)}, but needs one image. "
@@ -91,4 +94,10 @@ def _examples(listing: Listing, shard: str, layout: Layout) -> Iterator[Example]
             roles = Roles.of(columns)
             layout.notes += roles.notes()
         label, group = (columns.get(name or "", [None])[0] for name in (next(iter(roles.label), None), roles.group))
-        yield Example(Encoded(sample[images[0]], f"{key} in {shard}"), label, group)
+        content = sample[images[0]]
+        image = np.load(io.BytesIO(content)) if images[0].endswith("npy") else Encoded(content, f"{key} in {shard}")
+        yield Example(image, label, group)
+
+
+def _is_image(field: str) -> bool:
+    return has_image_suffix(field) or field.endswith("npy")
