@@ -429,3 +429,22 @@ def test_rows_of_a_test_split_may_lack_the_label(caplog):
 @pytest.mark.parametrize("kind", [list, tuple])
 def test_three_examples_are_not_images_labels_and_groups(kind):
     assert contents(boildown.read([kind((IMAGES[i], i)) for i in range(3)])) == expected(IMAGES[:3], "012")
+
+
+def test_lists_give_the_splits_of_a_table_of_labels():
+    files = grow("x", each=6)
+    table("d/labels.csv", "file,label", zip(files, NAMES, strict=True))
+    write("d/train.txt", "\n".join(files[:4]))
+    write("d/test.txt", "\n".join(files[4:]))
+    assert reading() == ({"train": {"cat": 2, "dog": 2}, "test": {"cat": 1, "dog": 1}}, "")
+
+
+def test_each_splits_table_may_name_its_column_in_its_own_way():
+    table("d/train.csv", "file,animal", zip(grow("train", each=6), NAMES, strict=True))
+    table("d/test.csv", "file,label", zip(grow("test", each=6), NAMES, strict=True))
+    assert reading() == ({"train": PETS, "test": PETS}, "")
+
+
+def test_a_table_of_groups_may_have_further_columns():
+    table("d/t.csv", "file,group,sex", zip(grow("{cat,dog}"), "aabccd", "mmfffm", strict=True))
+    assert reading() == ({"train": PETS}, "Did not use the column 'sex'.")

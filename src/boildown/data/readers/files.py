@@ -115,14 +115,14 @@ def _settle_labels(tables: list[Table], folders: Placement) -> tuple[list[Table]
             if own or roles.group or roles.split or table.split:
                 used.append(table)
         elif table.split in ("val", "test") and (training or folders.trains):
-            # A competition's test table has no labels, whatever else it has.
+            # A competition's test table has no labels, whatever else it has, and no other table gives them.
             same = training if set(training) <= roles.others.keys() else []
             table.roles = replace(roles, label=same or roles.label or table.column_of(folders.classes()))
-            used += [table] if table.roles.label else []
+            used += [table] if table.roles.label or any(table.overlaps(other) for other in used) else []
         elif not folders.trains or own:
             # Lists of a split, and tables of groups, take their labels from another table.
             amends = any(other.roles.label or (other.roles.others and not roles.others) for other in tables)
-            table.roles = roles if amends else roles.require_label(table.name)
+            table.roles = roles if amends and not (table.split and roles.others) else roles.require_label(table.name)
             used.append(table)
     # A list of training images only counts beside a list of others. Alone, it may be those that have boxes.
     if not any(table.split in ("val", "test") and not table.roles.label for table in used):

@@ -83,8 +83,14 @@ class Table:
 
     def rivals_folders(self) -> bool:
         """Whether a column looks so much like classes that it cannot be passed over."""
-        others = self.roles.others
-        return bool(self.roles.label) or any(map(sounds_like_label, others)) or [*map(repeats, others.values())] == [1]
+        roles = self.roles
+        only_purpose = not (roles.group or roles.split) and [*map(repeats, roles.others.values())] == [True]
+        return bool(roles.label) or any(map(sounds_like_label, roles.others)) or only_purpose
+
+    def overlaps(self, other: "Table") -> bool:
+        """Whether `other` names most of this table's images too."""
+        own = {file for name in self.images for file in self.finder.find(name, self.name)}
+        return 2 * len(own.intersection(file for file, *_ in other.rows())) > len(own)
 
     def rows(self) -> Iterator[tuple[str, str | None, str | None, str | None]]:
         """Yield each row's image, and its split, label and group where the table gives them."""
