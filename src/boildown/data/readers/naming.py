@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import lru_cache
 
 from boildown.core.errors import InputError, first_few
 from boildown.data.listing import without_suffix
@@ -30,11 +31,13 @@ def words(name: str) -> list[str]:
     return found
 
 
+@lru_cache(4096)  # Asked for each row of a table.
 def split_in(name: str) -> str | None:
     """The split that a name mentions last, as in `mnist_train.csv`."""
     return next((_SPLITS[word] for word in reversed(words(name)) if word in _SPLITS), None)
 
 
+@lru_cache(4096)
 def split_named(name: str) -> str | None:
     """The split that a name stands for. `train_images` is one; the class `train station` is not."""
     rest = [word for word in words(name) if word not in FILLER]

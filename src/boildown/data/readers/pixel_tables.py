@@ -71,7 +71,7 @@ class _Table:
         if len(pixels) > 1 and not _is_square(len(pixels)) and _is_square(len(pixels) - 1):
             label = [names[at := _label_end(sheet, header, pixels)]]
             pixels.remove(at)
-        columns = {name: i for i, name in enumerate(names) if i not in set(pixels)}
+        columns = {names[i]: i for i in sorted(set(range(len(names))).difference(pixels))}
         roles = Roles.of({name: [cells[i] for cells in body] for name, i in columns.items()})
         if not roles.label and (label or (len(roles.others) == 1 and split_in(sheet.name) in ("val", "test"))):
             roles = replace(roles, label=label) if label else roles.require_label(sheet.name)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
@@ -58,7 +59,7 @@ class Table:
         }
         return Table(file, finder, [line for line, _ in rows], images, columns, Roles.of(columns))
 
-    @property
+    @cached_property
     def split(self) -> str | None:
         return split_in(without_suffix(name_of(self.name)))
 
