@@ -8,6 +8,7 @@ from typer.testing import CliRunner
 
 import boildown
 from boildown.cli.main import app
+from boildown.evaluation import scoring
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=20, database=None)
 settings.load_profile("seeded")
@@ -33,6 +34,20 @@ def toy():
 @pytest.fixture(scope="session")
 def small(toy):
     return boildown.distill(toy, ipc=2, steps=10, check=False)
+
+
+@pytest.fixture(scope="session")
+def whitened(toy):
+    """A set with learned labels, and pixels that are not confined to 8 bits."""
+    return boildown.distill(toy, ipc=2, steps=10, protocol="quick", check=False)
+
+
+@pytest.fixture
+def hurried(monkeypatch):
+    """Cut every scored training to 30 updates, for tests of what surrounds the scores."""
+    train = scoring.train_model
+    monkeypatch.setattr(scoring, "train_model", lambda protocol, *rest: train(protocol.shortened(30, rest[1]), *rest))
+    monkeypatch.setattr(scoring, "_CACHE_VERSION", "hurried")
 
 
 @pytest.fixture

@@ -28,6 +28,7 @@ def with_memory(output, steps=4):
 
 CASES = {
     "frepo": made,
+    "quick": partial(made, protocol="quick"),
     "paper": partial(made, preset="paper", set={"pool_size": 1, "ridge": 1e-3}),
     "boost": partial(made, boost=True, form="haba"),
     "few-real": partial(made, form="basis", set={"real_batch": 2}),
@@ -47,7 +48,9 @@ def results(folder):
         case(folder / f"{name}.safetensors")
     data, found = patterns((30, 20, 25)), {}
     (score,) = boildown.evaluate(folder / "dm.safetensors", data, network="mlp", runs=4, baseline=False)["results"]
-    table = boildown.compare(data, folder / "comparison", method=["dm", "random"], ipc=1, steps=1, runs=1)
+    table = boildown.compare(
+        data, folder / "comparison", method=["dm", "random"], ipc=1, steps=1, runs=1, protocol="quick"
+    )
     try:
         made(folder / "frepo.safetensors")
     except boildown.InputError as error:

@@ -8,6 +8,7 @@ import torch
 from PIL import Image
 
 from boildown.core.hardware import Hardware
+from boildown.core.protocol import Sizes, named
 from boildown.core.task import Task
 
 CPU = Hardware(torch.device("cpu"), bf16=False)
@@ -17,8 +18,10 @@ def rng(seed=0):
     return torch.Generator().manual_seed(seed)
 
 
-def task(shape=(1, 8, 8), classes=3, ipc=2):
-    return Task(shape, (20,) * classes, ipc, CPU)
+def task(shape=(1, 8, 8), classes=3, ipc=2, protocol="plain"):
+    return Task(
+        shape, (20,) * classes, ipc, CPU, named(protocol, Sizes(shape[0], classes, ipc)), start_images=classes * ipc
+    )
 
 
 def patterns(counts, shape=(8, 8, 3), seed=0):

@@ -13,7 +13,7 @@ import boildown
 from boildown.apps.attacks import attack_outputs
 from boildown.apps.lira import likelihood_ratios
 from boildown.apps.lookalikes import Lookalikes, near_copies
-from boildown.core.recipe import quick_recipe
+from boildown.core.protocol import Protocol
 from boildown.forms import FORMS
 from boildown.ops.roc import roc_summary, wilson
 
@@ -25,7 +25,7 @@ def data():
 
 @pytest.fixture
 def brief(monkeypatch):
-    monkeypatch.setattr("boildown.evaluation.protocols.quick_recipe", lambda c: replace(quick_recipe(c), steps=140))
+    monkeypatch.setattr(Protocol, "abridged", lambda self, examples: self.shortened(100, examples))
 
 
 @given(st.integers(0, 1000), st.integers(1, 300), st.integers(1, 300))

@@ -2,6 +2,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from learning import assert_learns, digits
 from samples import patterns
 
 import boildown
@@ -31,11 +32,20 @@ def test_features_are_what_the_models_own_classifier_sees(folder):
 
 
 @pytest.mark.parametrize("method", [*METHODS, "kmeans"])
-def test_every_method_distils_for_a_frozen_backbone(toy, folder, method):
-    options = {"ipc": 4, "method": method, "network": f"hf:{folder}"}
-    small, start = boildown.distill(toy, steps=3, **options), boildown.distill(toy, steps=0, check=False, **options)
-    assert small.summary["check"]["protocol"] == "probe" and small.summary["check"]["accuracy"] > 0.65
-    assert torch.equal(small.images, start.images) == (method == "kmeans")
+def test_every_method_distils_for_a_frozen_backbone(toy, folder, method, hurried):
+    options = {"ipc": 2, "method": method, "network": f"hf:{folder}"}
+    small = boildown.distill(toy, steps=3, **options)
+    assert small.summary["check"]["protocol"] == small.protocol.name == "probe"
+    assert torch.equal(small.images, boildown.distill(toy, steps=0, check=False, **options).images) == (
+        method == "kmeans"
+    )
+
+
+def test_a_set_learns_through_a_frozen_backbone(folder):
+    def score(small):
+        return boildown.evaluate(small, digits(), network=f"hf:{folder}", runs=1, baseline=False)["overall"]["mean"]
+
+    assert_learns(score, network=f"hf:{folder}", ipc=3)
 
 
 def test_real_features_are_computed_once_and_the_file_holds_no_path(folder):
@@ -49,7 +59,7 @@ def test_real_features_are_computed_once_and_the_file_holds_no_path(folder):
     small = boildown.load("a.safetensors")
     with pytest.raises(boildown.InputError, match="hf:FOLDER"):
         small.fit()
-    assert (small.fit(f"hf:{folder}")(next(data.test.chunks())).argmax(1) == data.test.labels).float().mean() > 0.65
+    assert (small.fit(f"hf:{folder}")(next(data.test.chunks())).argmax(1) == data.test.labels).float().mean() > 0.8
     results = boildown.evaluate(small, data, network=[f"hf:{folder}", "mlp"], runs=1, baseline=False)["results"]
     assert [result["protocol"] for result in results] == ["probe", "quick"]
 

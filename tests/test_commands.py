@@ -13,7 +13,7 @@ import boildown
 from boildown.cli.main import app
 
 
-def test_the_main_job(command, toy_file):
+def test_the_main_job(command, toy_file, request):
     made = command("distill", toy_file, "--ipc", 2, "--steps", 10, "--json")
     assert (made["path"], made["steps"], made["examples"], made["stored_values"]) == (
         "toy-ipc2.safetensors",
@@ -22,14 +22,16 @@ def test_the_main_job(command, toy_file):
         6 * 192,
     )
     assert 0 < 10 * made["seconds_per_step"] < made["seconds"]
-    assert made["check"]["accuracy"] > 0.7 and made["check"]["random"] > 1 / 3
+    assert made["protocol"] == made["check"]["protocol"] == "plain" and made["check"]["accuracy"] > 0.9
     assert Image.open(made["grid"]).width > 2 * 64
-    (result,) = command("evaluate", made["path"], toy_file, "--runs", 1, "--json")["results"]
-    assert (result["network"], result["protocol"], result["runs"], result["std"]) == ("conv", "quick", 1, 0)
-    assert (result["mean"], result["random"]["mean"]) == (made["check"]["accuracy"], made["check"]["random"])
+    request.getfixturevalue("hurried")
+    found = command("evaluate", made["path"], toy_file, "--runs", 1, "--json")
+    scored = [(result["network"], result["protocol"], result["runs"], result["std"]) for result in found["results"]]
+    assert scored == [(network, "plain", 1, 0) for network in ("vgg", "cnn", "resnet")]
+    assert found["overall"]["mean"] == pytest.approx(np.mean([result["mean"] for result in found["results"]]))
     assert "Random subset" in command("evaluate", made["path"], toy_file, "--runs", 1)
     assert "1,152 values" in command("inspect", made["path"])
-    assert "Dropped: the training recipe" in command("export", made["path"], "toy-small.npz")
+    assert "No pixel or label was changed" in command("export", made["path"], "toy-small.npz")
     assert "12 images in 3 classes" in command("merge", made["path"], made["path"], "-o", "both.safetensors")
     assert "a random subset" in command("distill", toy_file, "--ipc", 2, "--steps", 1, "--overwrite")
 
@@ -64,6 +66,11 @@ def test_settings_come_from_a_file_then_the_command_line(command, toy_file):
         ("distill toy.npz --init x", "Unknown init"),
         ("distill toy.npz --sampler x", "Unknown sampler"),
         ("distill toy.npz --preset x", "Unknown preset"),
+        ("distill toy.npz --protocol plane", "Did you mean 'plain'"),
+        ("distill toy.npz --protocol plain --set whitening=zca", "rules out whitening=zca"),
+        ("distill toy.npz --protocol plain --set clamp=no", "rules out clamp=false"),
+        ("distill toy.npz --protocol dc --set label_lr=0.1", "hard labels"),
+        ("distill toy.npz --protocol plain --method kip --set label_solve=1", "hard labels"),
         ("distill toy.npz --network x", "Unknown network"),
         ("distill toy.npz --network nowhere:x", "Cannot load"),
         ("distill toy.npz --device cuda:99", "not there"),

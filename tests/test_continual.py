@@ -27,30 +27,32 @@ def test_class_orders_are_the_published_ones():
 
 
 def test_only_stages_of_few_classes_change_the_recipe():
-    few, many = (replace(task(classes=count), growing=True) for count in (9, 10))
+    few, many = (replace(task(classes=count, protocol="quick"), growing=True) for count in (9, 10))
     assert FRePo.fast(few).joint and FRePo.fast(few).anchor == 2 / 9
-    assert FRePo.fast(many) == replace(FRePo.fast(task(classes=10)), joint=False)
+    assert not (FRePo.fast(many).joint or FRePo.fast(many).anchor) and FRePo.fast(many).label_lr > 0
 
 
 def test_the_anchor_by_hand():
     features, support = torch.tensor([[0.0], [2], [4], [6]]), torch.tensor([[1.0], [5], [4.5], [6]])
     method = FRePo(FRePoSettings(width=2), task(classes=2))
-    distances = method._distances(features, torch.tensor([0, 0, 1, 2]), support, torch.tensor([0, 1, 0, 2]))
-    assert distances.tolist() == pytest.approx([1 / 5, 1 / 5, 1 / 5, 0])  # The last is of a remembered class.
+    distances = method._to_nearest(features, torch.tensor([0, 0, 1, 2]), support, torch.tensor([0, 1, 0, 2]))
+    assert distances.tolist() == pytest.approx([1 / 5, 1 / 5, 1 / 5, 0])
 
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"set": {"joint": False}}, {"set": {"label_lr": 0.01}}, {"form": "tiles"}]
+    [{}, {"set": {"joint": False}}, {"set": {"label_lr": 0.01}, "protocol": "quick"}, {"form": "tiles"}]
     + [{"method": method} for method in ("kip", "rfad", "dm", "herding")],
 )
 def test_new_classes_join_a_saved_set_without_the_old_data(five, options):
-    old = boildown.distill(only(five, [3, 0]), "old.safetensors", growing=True, **SHORT)
+    old = boildown.distill(
+        only(five, [3, 0]), "old.safetensors", growing=True, protocol=options.get("protocol"), **SHORT
+    )
     both = boildown.distill(only(five, [4, 1, 2]), "both.safetensors", memory="old.safetensors", **SHORT | options)
     both = boildown.load("both.safetensors")
     assert both.classes == list("30412") and torch.equal(both.images[:4], old.images)
     assert torch.equal(both.targets.argmax(1), both.labels) and both.targets.sum(1).abs().max() < 1e-5
-    assert boildown.evaluate(both, five, runs=1, baseline=False)["results"][0]["mean"] > 0.9
+    assert boildown.evaluate(both, five, network="mlp", runs=1, baseline=False)["results"][0]["mean"] > 0.9
 
 
 @pytest.mark.parametrize("ipc", [29, 30, 31])
@@ -89,12 +91,12 @@ def test_no_stage_looks_ahead(monkeypatch):
         seen = []
 
         def spy(scorer, small, *_):
-            seen.append((scorer.front(small.images), small.classes, scorer.data.classes))
-            return {"mean": 0.0}
+            seen.append((scorer.preparation(small.images), small.classes, scorer.data.classes))
+            return {"mean": 0.0, "std": 0.0, "accuracies": [0.0], "balanced_accuracies": [0.0], "per_class": {}}
 
         monkeypatch.setattr(Scorer, "score_set", spy)
-        memories = {"frepo": lambda new, memory, seed: boildown.distill(new, memory=memory, **SHORT)}
-        follow_order(boildown.read((images, labels)), [[1, 0], [3, 2]], memories, "quick", 1, Hardware.detect(), 0)
+        memories = {"frepo": lambda new, memory, seed: boildown.distill(new, memory=memory, protocol="quick", **SHORT)}
+        follow_order(boildown.read((images, labels)), [[1, 0], [3, 2]], memories, 1, Hardware.detect(), 0)
         assert seen[0][1] == seen[0][2] == list("10") and seen[1][1] == seen[1][2] == list("1032")
         assert torch.allclose(seen[0][0], seen[1][0][:4], atol=1e-5)
         return seen[0][0]
@@ -102,7 +104,7 @@ def test_no_stage_looks_ahead(monkeypatch):
     assert torch.equal(seen_in_first_stage(1), seen_in_first_stage(2))
 
 
-def test_the_command_prints_and_plots(command, toy_file):
+def test_the_command_prints_and_plots(command, toy_file, hurried):
     arguments = "continual", toy_file, "--stages", 2, "--ipc", 1, "--steps", 3, "--orders", 1
     result = command(*arguments, "-o", "plot.html", "--json")
     assert [stage["classes"] for stage in result["stages"]] == [2, 3] and result["orders"] == [[["2", "1"], ["0"]]]

@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import pytest
 import torch
+from learning import BAR, fitted_accuracy, from_noise
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-import boildown
 from boildown.api.planning import Request
 from boildown.core.hardware import Hardware
-from boildown.engine.run import build
+from boildown.engine.building import build
 from boildown.methods import METHODS
 
 CASES = [(method, "pixels") for method in METHODS] + [("frepo", form) for form in ("tiles", "haba", "basis")]
@@ -30,7 +30,7 @@ class NoBlockingCopies(TorchDispatchMode):
 
 def ready(toy, method, form, hardware):
     settings = {"width": 4} | {"mtt": {"unroll": 2, "experts": 1}, "frepo": {"lifetime": 1}}.get(method, {})
-    request = Request.of(2, None, method, form, "fast", False, settings, 0, "cpu")
+    request = Request.of(2, method, settings, form=form, device="cpu")
     plan = replace(request, hardware=hardware).plan(toy)
     distiller = build(plan, plan.method, toy)
     if method == "mtt":
@@ -64,6 +64,6 @@ def test_a_step_never_waits_for_a_real_gpu(toy, method, form):
 
 @needs_gpu
 @pytest.mark.parametrize(("method", "form"), CASES)
-def test_a_set_made_on_a_gpu_trains_a_network(toy, method, form):
-    small = boildown.distill(toy, ipc=2, steps=10, method=method, form=form, device="cuda")
-    assert small.images.is_cpu and small.summary["check"]["accuracy"] > 0.65
+def test_a_set_made_on_a_gpu_trains_a_network(method, form):
+    small = from_noise(method=method, form=form, device="cuda")
+    assert small.images.is_cpu and fitted_accuracy(small) > BAR

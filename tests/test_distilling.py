@@ -1,5 +1,6 @@
 import os
 import signal
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,7 @@ from boildown.engine import checkpoint, schedule
 from boildown.engine.loop import Distiller
 from boildown.evaluation.pairing import data_for
 from boildown.ops.likeness import copy_excess, unit_rows
-from boildown.training.preprocessing import is_mirror_safe, suitable_whitening
+from boildown.training.statistics import is_mirror_safe
 
 SHORT = {"ipc": 2, "steps": 8, "check": False}
 
@@ -136,23 +137,17 @@ def test_by_default_no_image_is_copied_even_from_tiny_or_repetitive_classes(shap
 def test_rare_classes_are_not_sacrificed():
     data = boildown.read(patterns([500, 25, 3, 1]), test=patterns([20] * 4, seed=1))
     small = boildown.distill(data, ipc=10, steps=100, check=False)
-    result = boildown.evaluate(small, data, runs=1, baseline=False)["results"][0]
+    result = boildown.evaluate(small, data, runs=1, baseline=False)["overall"]
     assert min(list(result["per_class"].values())[:3]) > 0.8 and result["per_class"]["3"] > 0.2
 
 
-@pytest.mark.parametrize("shape", [(28, 28, 3), (8, 8), (8, 8, 3), (10, 22)])
+@pytest.mark.parametrize("shape", [(28, 28, 3), (8, 8), (4, 4, 3), (10, 22)])
 def test_unusual_shapes_with_two_classes_and_a_constant_channel(shape):
     images, labels = patterns([30, 30], shape)
     images[..., -1] = 7
     data = boildown.read((images, labels))
     model = boildown.distill(data, ipc=1, steps=10, check=False).fit()
     assert torch.equal(model(next(data.test.chunks())).argmax(1), data.test.labels)
-
-
-def test_zca_is_chosen_only_where_spectral_whitening_falls_short():
-    photo_like = torch.nn.functional.avg_pool2d(torch.rand(600, 3, 10, 10, generator=rng()), 3, stride=1)
-    assert suitable_whitening(boildown.read((photo_like, torch.arange(600) % 2)).train) == "spectral"
-    assert suitable_whitening(boildown.read(patterns([300, 300])).train) == "zca"
 
 
 def test_mirror_safety_follows_the_data():
@@ -192,7 +187,7 @@ def test_a_diverged_run_leaves_nothing_behind(toy, monkeypatch):
     write("set.safetensors.checkpoint", "")
     monkeypatch.setattr(checkpoint.Checkpoint, "restore", lambda *_: 0.0)
     with pytest.raises(boildown.InputError, match=r"by step 21, .*image_lr"):
-        made(toy, steps=300, set={"image_lr": 1e30, "whitening": "none"})
+        made(toy, steps=300, set={"image_lr": 1e30, "whitening": "none", "clamp": False})
     assert not os.listdir()
 
 
@@ -209,41 +204,20 @@ def test_evaluate_matches_classes_by_name_and_reports_balanced_accuracy(small):
     labels[-10:] = 0  # Wrong on purpose, so the set scores 30 of 40 on this class.
     others = patterns([30, 10, 10], seed=2)[0]
     np.savez("reordered.npz", x_train=others, y_train=2 - labels, x_test=images, y_test=2 - labels, classes=list("210"))
-    result = boildown.evaluate(small, "reordered.npz", runs=1, baseline=False)["results"][0]
+    result = boildown.evaluate(small, "reordered.npz", network="cnn", runs=1, baseline=False)["results"][0]
     assert result["per_class"] == pytest.approx({"0": 0.75, "1": 1}, abs=0.1)
     assert result["balanced"] == pytest.approx(np.mean(list(result["per_class"].values())))
     assert result["mean"] == pytest.approx(0.8 * result["per_class"]["0"] + 0.2 * result["per_class"]["1"])
 
 
-@pytest.mark.parametrize("protocol", ["frepo", "dc", "krr"])
-def test_the_wide_protocols(small, toy, protocol):
-    result = boildown.evaluate(small, toy, protocol=protocol, network="mlp", runs=1, baseline=False)["results"][0]
-    assert (result["protocol"], result["network"]) == (protocol, "mlp") and result["mean"] > 0.65
+@pytest.mark.parametrize("protocol", ["plain", "quick", "frepo"])
+def test_the_recipe_does_not_depend_on_the_length_of_the_run(toy, protocol):
+    lengths = [(seconds, {}) for seconds in (None, 1, 119, 120, 9000)] + [(None, {"steps": n}) for n in (2999, 3000)]
+    plans = [Request.of(2, "frepo", steps, seconds=seconds, protocol=protocol).plan(toy) for seconds, steps in lengths]
+    assert len({replace(plan.settings, steps=0) for plan in plans}) == 1
 
 
-@pytest.mark.parametrize(
-    ("seconds", "overrides", "width", "long"),
-    [
-        (None, {}, 32, False),
-        (119, {}, 32, False),
-        (120, {}, 32, True),
-        (960, {}, 64, True),
-        (None, {"steps": 2999}, 32, False),
-        (None, {"steps": "3000"}, 32, True),
-        (None, {"steps": 24_000}, 64, True),
-        (960, {"width": 8}, 8, True),
-    ],
-)
-def test_the_fast_preset_follows_the_length_of_the_run(toy, seconds, overrides, width, long):
-    settings = Request.of(2, seconds, "frepo", "pixels", "fast", False, overrides, 0, "cpu").plan(toy).settings
-    assert (settings.width, settings.decay > 0) == (width, long)
-
-
-@pytest.mark.parametrize("shape", [(8, 8), (8, 8, 3)])
-def test_the_recipe_for_long_runs_learns_and_is_what_lira_repeats(monkeypatch, shape):
-    data = boildown.read(patterns([100, 100, 100], shape))
-    with monkeypatch.context() as patch:
-        patch.setattr("boildown.api.planning.run_length", lambda *_: 1)
-        small = boildown.distill(data, ipc=20, steps=30, init="noise", check=False)
-    assert small.made_with["settings"]["decay"] > 0 and small.history[-1][1] < small.history[0][1] / 2
-    assert torch.equal(_pipeline(small, "cpu")(data, 0).images, small.images)
+@pytest.mark.parametrize("protocol", ["plain", "quick"])
+def test_lira_repeats_the_run_that_made_the_set(toy, protocol):
+    small = boildown.distill(toy, ipc=20, steps=5, protocol=protocol, set={"ridge": 0.3}, check=False)
+    assert torch.equal(_pipeline(small, "cpu")(toy, 0).images, small.images)

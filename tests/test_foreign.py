@@ -58,7 +58,7 @@ def test_mtt_with_and_without_zca():
     torch.save(PIXELS[ROWS].float(), "images_zca_best.pt")
     for name in ("images_best.pt", "images_zca_best.pt"):
         assert_recovered(small := boildown.convert(name, DATA, lr=0.03))
-        assert (small.recipe.lr, small.made_with["settings"]["whitening"]) == (0.03, "zca-absolute")
+        assert (small.protocol.recipe.lr, small.made_with["settings"]["whitening"]) == (0.03, "zca-absolute")
 
 
 def test_rfad():

@@ -32,7 +32,8 @@ def test_band_limited_resizing_keeps_brightness_and_can_be_undone():
 @pytest.mark.parametrize("shape", [(16, 16), (11, 18, 3)])
 @pytest.mark.parametrize("ipc", [1, 4])
 def test_the_budget_covers_every_value_that_decoding_needs(form, shape, ipc):
-    made = boildown.distill(patterns([30] * 5, shape), "set.safetensors", form=form, ipc=ipc, steps=3, check=False)
+    options = {"form": form, "ipc": ipc, "steps": 3, "protocol": "quick", "check": False}
+    made = boildown.distill(patterns([30] * 5, shape), "set.safetensors", **options)
     with safe_open("set.safetensors", "pt") as file:
         codes = {name[6:]: file.get_tensor(name) for name in file.keys() if name.startswith("codes/")}  # noqa: SIM118
         label_rows = len(file.get_tensor("learned"))

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from learning import assert_learns
 from samples import patterns, rng, task
 from torch import nn
 from torch.testing import assert_close
@@ -41,6 +42,12 @@ def tiny_run(data, name, steps=2, settings=None, **options):
 @pytest.mark.parametrize("form", FORMS)
 def test_contract(name, preset, shape, form):
     check_method(METHODS[name], TINY[name], preset=preset, shape=shape, form=form, ipc=5 if form == "haba" else 2)
+
+
+@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize(("protocol", "preset"), [("plain", "paper"), ("quick", "fast"), ("dc", "fast")])
+def test_contract_under_other_protocols(name, protocol, preset):
+    check_method(METHODS[name], TINY[name], protocol=protocol, preset=preset, form="tiles")
 
 
 @pytest.mark.parametrize("name", [name for name in METHODS if name != "mtt"])
@@ -82,8 +89,9 @@ def batches(real_each=4):
 
 
 def build(name, preset="fast", **changes):
-    settings = getattr(METHODS[name], preset)(task()).updated({"width": 4, **TINY[name], **changes})
-    return METHODS[name](settings, task()).double()
+    job = task(protocol=METHODS[name].default_protocol(preset))
+    settings = getattr(METHODS[name], preset)(job).updated({"width": 4, **TINY[name], **changes})
+    return METHODS[name](settings, job).double()
 
 
 @pytest.mark.parametrize("flip", [False, True])
@@ -183,7 +191,7 @@ def test_mtt_caches_experts_by_data_and_recipe(toy, monkeypatch):
 
 def test_mtt_stores_a_positive_learned_rate(toy):
     tiny_run(toy, "mtt", steps=6, settings={"rate_lr": 1.0, "student_lr": 0.5}).save("set.safetensors")
-    assert 0 < boildown.load("set.safetensors").recipe.lr != 0.5
+    assert 0 < boildown.load("set.safetensors").protocol.recipe.lr != 0.5
 
 
 def test_label_solve_alone_improves_the_kernel_fit(toy):
@@ -248,23 +256,9 @@ def test_the_documented_method_runs_from_its_own_file(command, toy_file):
     blocks = re.findall(r"```python\n(.*?)```", (DOCS / "own-method.md").read_text(), re.DOTALL)
     Path("moments.py").write_text(blocks[0])
     check_method(runpy.run_path("moments.py")["Moments"])
-    command(
-        "distill",
-        toy_file,
-        "--method",
-        "moments.py:Moments",
-        "--ipc",
-        1,
-        "--steps",
-        20,
-        "--no-check",
-        "-o",
-        "m.safetensors",
-    )
-    assert (
-        command("evaluate", "m.safetensors", toy_file, "--runs", 1, "--no-baseline", "--json")["results"][0]["mean"]
-        > 0.65
-    )
+    command("distill", toy_file, "--method", "moments.py:Moments", "--steps", 2, "--no-check", "-o", "m.safetensors")
+    assert boildown.load("m.safetensors").run.method == "own:Moments"
+    assert_learns(method="moments.py:Moments")
 
 
 def test_own_network_distils_repeatably_and_is_never_imported_from_a_file(toy):
@@ -273,6 +267,6 @@ def test_own_network_distils_repeatably_and_is_never_imported_from_a_file(toy):
 
     first, second = (boildown.distill(toy, ipc=1, steps=6, network=factory, check=False) for _ in range(2))
     assert torch.equal(first.images, second.images)
-    first.recipe = replace(first.recipe, network="os:abort")
+    first.protocol = first.protocol.changed(network="os:abort")
     with pytest.raises(boildown.InputError, match="Unknown network"):
         first.fit()

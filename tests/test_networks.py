@@ -6,7 +6,8 @@ from torch.nn import functional
 from torch.testing import assert_close
 
 from boildown.core.hardware import Hardware
-from boildown.core.recipe import Recipe, dc_recipe, frepo_recipe, quick_recipe
+from boildown.core.protocol import Sizes, named
+from boildown.core.recipe import Recipe
 from boildown.core.task import Batch, centred_targets
 from boildown.networks import network as wrapper
 from boildown.networks import winograd
@@ -40,8 +41,8 @@ def test_lecun_weights_have_variance_one_over_fan_in():
 def test_every_architecture_learns(name, shape):
     labels = torch.arange(16) % 4
     batch = Batch.of(torch.randn(16, *shape, generator=rng()), labels, centred_targets(labels, 4))
-    trainer = Trainer.fresh(Recipe(network=name, width=16, steps=100, lr=5e-3, schedule="cosine"), shape, 4, CPU, rng())
-    assert (trainer.fit(batch.__getitem__, 16, rng())(batch.x).argmax(1) == labels).sum() >= 12
+    trainer = Trainer.fresh(Recipe(network=name, width=16, steps=150, lr=5e-3, schedule="cosine"), shape, 4, CPU, rng())
+    assert (trainer.fit(batch.__getitem__, 16, rng())(batch.x).argmax(1) == labels).all()
 
 
 def test_instance_norm_and_its_two_derivatives_agree_with_torch():
@@ -110,9 +111,9 @@ def test_bf16_is_off_where_it_would_be_emulated(monkeypatch):
 
 
 def test_protocol_schedules():
-    quick, dc = quick_recipe(1), dc_recipe()
+    quick, dc, wide = (named(name, Sizes(3, 10, 10)).recipe for name in ("quick", "dc", "frepo"))
     assert [quick.rate(step, 100) for step in (0, 25, 125, 500)] == pytest.approx([0, 2e-4, 1e-3, 1e-5])
-    assert [frepo_recipe(3, n).steps for n in (10, 100, 200, 500, 1000, 5000)] == [
+    assert [wide.updates(n) for n in (10, 100, 200, 500, 1000, 5000)] == [
         1000,
         2000,
         20000,

@@ -14,7 +14,7 @@ from boildown.ops import augment
 from boildown.ops.optimiser import Optimiser
 from boildown.ops.unroll import unrolled_gradient
 from boildown.ops.whitening import Whitening
-from boildown.training.preprocessing import fit_whitening
+from boildown.training.statistics import fit_whitening
 
 
 def smooth_images(count, shape=(3, 6, 4)):
@@ -68,7 +68,7 @@ def test_spectral_whitening_is_close_to_zca_on_stationary_images():
 @pytest.mark.parametrize("kind", ["sgd", "adam"])
 def test_optimiser_agrees_with_torch(kind):
     ours, theirs = (nn.Parameter(torch.randn(5, generator=rng())) for _ in range(2))
-    optimiser = Optimiser(kind, [([ours], 0.2)], momentum=0.9, weight_decay=0.1)
+    optimiser = Optimiser(kind, [([ours], 0.2)], momentum=0.9, l2_penalty=0.1)
     options = {"lr": 0.1, "weight_decay": 0.1}
     oracle = (
         torch.optim.SGD([theirs], momentum=0.9, **options) if kind == "sgd" else torch.optim.Adam([theirs], **options)
@@ -82,7 +82,7 @@ def test_optimiser_agrees_with_torch(kind):
 
 def test_decay_is_that_of_adamw():
     ours, theirs = (nn.Parameter(torch.randn(5, generator=rng())) for _ in range(2))
-    optimiser = Optimiser("adam", [([ours], 0.2)], momentum=0.9, decay=0.3)
+    optimiser = Optimiser("adam", [([ours], 0.2)], momentum=0.9, shrinkage=0.3)
     oracle = torch.optim.AdamW([theirs], lr=0.1, weight_decay=0.3)
     for step in range(6):
         ours.grad, theirs.grad = (torch.randn(5, generator=rng(step)) for _ in range(2))

@@ -14,7 +14,6 @@ from samples import patterns
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import boildown
-from boildown.core.verdict import verdict
 from boildown.engine.history import History
 from boildown.engine.starts import starts_again
 from boildown.evaluation.scoring import Scorer
@@ -26,19 +25,6 @@ BROWSER = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "
 def named_data():
     images, labels = patterns([25] * len(NAMES), (8, 8))
     return boildown.read((images, [NAMES[label] for label in labels]))
-
-
-@pytest.mark.parametrize(
-    ("ours", "spread", "images", "words"),
-    [
-        (0.8, 0.01, 1000, "30.0 points better"),
-        (0.52, 0, 100, "no better"),
-        (0.55, 0.2, 10**6, "no better"),
-        (0.1, 0, 1000, "no better"),
-    ],
-)
-def test_verdict(ours, spread, images, words):
-    assert words in verdict({"mean": ours, "std": spread, "runs": 3}, {"mean": 0.5, "std": 0, "runs": 3}, images)
 
 
 def test_history_keeps_bounded_means():
@@ -71,12 +57,13 @@ def in_browser(path, width):
 
 @pytest.mark.skipif(not BROWSER, reason="needs Chromium")
 def test_the_report_in_a_phone_sized_browser():
-    data = named_data()
-    result = boildown.report(boildown.distill(data, ipc=2, steps=10, check=False), "page.html", data=data, runs=2)
+    small = boildown.distill(data := named_data(), ipc=2, steps=10, protocol="quick", check=False)
+    result = boildown.report(small, "page.html", data=data, network="mlp", runs=2)
     text, pictures = in_browser("page.html", 360)
     assert text.startswith(result["verdict"]) and pictures == 10 + 10 + 1
     assert all(text.count(name) >= 3 for name in NAMES)
     assert all(heading in text for heading in ("Learned labels", "Loss against time", "Accuracy by class", "Reproduce"))
+    assert all(part in text for part in ("All data, mlp", "Herding, mlp", "Confusion matrix", "images in each class"))
     assert not re.search(r"""(src|href)=(?!"data:)""", Path("page.html").read_text())
 
 
@@ -118,7 +105,9 @@ def test_tensorboard_gets_the_loss(toy):
     assert [event.value for event in events] == pytest.approx([loss for _, loss in small.history], rel=1e-3)
 
 
-def test_the_ceiling_the_ranking_measures_and_cached_baselines(small, toy, monkeypatch):
+def test_the_ceiling_the_ranking_measures_and_cached_baselines(whitened, toy, monkeypatch):
+    small = whitened
+
     def own():
         return torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(192, 3))
 
@@ -136,7 +125,7 @@ def test_the_ceiling_the_ranking_measures_and_cached_baselines(small, toy, monke
     assert set(trained) == {"the set"}
 
 
-def test_compare_carries_on_past_a_failure_and_skips_finished_cells():
+def test_compare_carries_on_past_a_failure_and_skips_finished_cells(hurried):
     from boildown.methods.dm import DM
 
     class Flaky(DM):
@@ -148,6 +137,7 @@ def test_compare_carries_on_past_a_failure_and_skips_finished_cells():
             return super().loss(synthetic, real, rng)
 
     data, options = named_data(), {"method": [Flaky, "herding"], "seed": [0, 1], "ipc": 1, "steps": 2, "runs": 1}
+    options["protocol"] = "quick"
     first = boildown.compare(data, "out", **options)
     assert [cell["error"] for cell in first["cells"]] == ["=broken", "=broken", None, None]
     with open("out/table.csv", encoding="utf-8-sig") as file:
@@ -162,7 +152,7 @@ def test_compare_carries_on_past_a_failure_and_skips_finished_cells():
         boildown.compare(data, "out", **options | {"ipc": 2})
 
 
-def test_the_compare_command(command, toy_file):
+def test_the_compare_command(command, toy_file, hurried):
     arguments = (
         "compare",
         toy_file,

@@ -18,12 +18,14 @@ from boildown.core import tensorfile
 AWKWARD = ["T-shirt/top", "..", "a", "A", "10", "2", "猫 😀", 'say "x"\n=1+1', "train", "CON", ".hidden"]
 
 
-def test_a_set_loads_whole(small):
+@pytest.mark.parametrize("kind", ["small", "whitened"])
+def test_a_set_loads_whole(kind, request):
+    small = request.getfixturevalue(kind)
     small.save("set.safetensors")
     loaded = boildown.load("set.safetensors")
     for name in ("images", "labels", "targets"):
         assert torch.equal(getattr(loaded, name), getattr(small, name))
-    assert (loaded.classes, loaded.recipe, loaded.made_with) == (small.classes, small.recipe, small.made_with)
+    assert (loaded.classes, loaded.protocol, loaded.made_with) == (small.classes, small.protocol, small.made_with)
     assert (loaded.images.dtype, loaded.labels.dtype, loaded.targets.shape) == (torch.float32, torch.int64, (6, 3))
     assert_close(loaded.targets.sum(1), torch.zeros(6))
     assert next(iter(torch.utils.data.DataLoader(loaded, batch_size=4)))[1].tolist() == [0, 0, 1, 1]
@@ -33,7 +35,7 @@ def test_a_set_trains_a_network_with_nothing_else_at_hand(small, toy, monkeypatc
     small.save("set.safetensors")
     monkeypatch.setenv("BOILDOWN_CACHE", "unused")
     model = boildown.load("set.safetensors").fit()
-    assert (model(next(toy.test.chunks())).argmax(1) == toy.test.labels).float().mean() > 0.7
+    assert (model(next(toy.test.chunks())).argmax(1) == toy.test.labels).float().mean() > 0.9
     assert not Path("unused").exists()
 
 
@@ -70,7 +72,7 @@ def test_the_file_is_plain_safetensors(small):
     small.save("set.safetensors")
     with safe_open("set.safetensors", "pt") as file:
         assert torch.equal(file.get_tensor("codes/images"), small.images)
-        assert json.loads(file.metadata()["boildown"])["version"] == 1
+        assert json.loads(file.metadata()["boildown"])["version"] == 2
 
 
 def test_a_failed_write_leaves_the_old_file(small, monkeypatch):
@@ -99,7 +101,7 @@ def test_npz_export_is_exact_and_reads_back(small):
 def test_awkward_names_and_their_order_survive_a_round_trip(out):
     images, labels = patterns([1] * len(AWKWARD))
     small = replace(boildown.distill((images, labels), method="random", ipc=1, check=False), classes=AWKWARD)
-    assert boildown.export(small, out)["dropped"] == ["the training recipe and whitening"]
+    assert boildown.export(small, out)["dropped"] == []
     data = boildown.read(out)
     assert data.classes == AWKWARD and contents(data) == expected(images, AWKWARD)
     if out == "folder":
@@ -115,11 +117,11 @@ def test_parquet_export_declares_its_features_as_datasets_expects(small):
     assert card.startswith("---\n") and "'2': \"2\"" in card
 
 
-def test_export_says_what_it_dropped(small):
-    images = small.images.clamp(0, 1)
+def test_export_says_what_it_dropped(whitened):
+    images = whitened.images.clamp(0, 1)
     images[:3] = 2
-    dropped = boildown.export(replace(small, codes={"images": images}), "folder")["dropped"]
-    assert re.search("8 bits.*50.0% .* clipped.*learned labels", " ".join(dropped))
+    dropped = boildown.export(replace(whitened, codes={"images": images}), "folder")["dropped"]
+    assert re.search("8 bits.*50.0% .* clipped.*learned labels.*whitening", " ".join(dropped))
 
 
 def test_export_never_replaces_other_work(small):
@@ -143,15 +145,14 @@ def test_merge_joins_by_name_and_centres_the_labels_again(small):
         boildown.merge(small, replace(small, shape=(1, 8, 8)))
 
 
-def test_the_documented_plain_loop_comes_within_two_points_of_evaluate():
+def test_the_documented_loop_gets_from_the_exported_folder_what_the_closing_check_says():
     data = boildown.read("digits")
-    small = boildown.distill(data, steps=150, check=False)
-    boildown.export(small, "small.npz")
+    small = boildown.distill(data, ipc=3, steps=300)
+    boildown.export(small, "small")
     page = (Path(__file__).parent.parent / "docs" / "exports.md").read_text()
-    loop, scope = re.findall(r"```python\n(.*?)```", page, re.DOTALL)[0], {}
+    loop, scope, check = re.findall(r"```python\n(.*?)```", page, re.DOTALL)[0], {}, small.summary["check"]
     torch.manual_seed(0)
     exec(loop, scope)
-    plain = (scope["model"].eval()(next(data.test.chunks())).argmax(1) == data.test.labels).float().mean()
-    ours = boildown.evaluate(small, data, baseline=False)["results"][0]["mean"]
-    assert len(loop.splitlines()) <= 10
-    assert ours >= 0.93 and plain >= ours - 0.02
+    answers = scope["model"]((next(data.test.chunks()) - scope["mean"]) / scope["std"]).argmax(1)
+    own = (answers == data.test.labels).float().mean()
+    assert check["outcome"] == "better" and own > max(check["accuracy"] - 0.03, check["random"] + 0.05)

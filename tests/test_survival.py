@@ -29,7 +29,7 @@ def save_half(tensors, path, metadata):
         os.truncate(path, os.path.getsize(path) // 2)
         os.kill(os.getpid(), signal.SIGKILL)
 tensorfile.save_file = save_half
-boildown.distill("toy.npz", "set.safetensors", ipc=2, steps=8, check=False, set={"whitening": "spectral"})
+boildown.distill("toy.npz", "set.safetensors", ipc=2, steps=8, check=False)
 """
 
 
@@ -40,7 +40,7 @@ def test_kills_in_the_middle_of_writes_change_no_byte(toy_file):
         )
         assert any(Path().glob(".*.part")) and Path("set.safetensors.checkpoint").exists()
     for name in ("set", "unbroken"):
-        boildown.distill(toy_file, f"{name}.safetensors", set={"whitening": "spectral"}, **SHORT)
+        boildown.distill(toy_file, f"{name}.safetensors", **SHORT)
     assert Path("set.safetensors").read_bytes() == Path("unbroken.safetensors").read_bytes()
     assert not any(Path().glob(".*"))
 
@@ -68,7 +68,7 @@ def test_after_a_full_disk_the_same_command_carries_on(toy, monkeypatch, failing
 
 def test_a_job_that_cannot_fit_is_refused_before_it_starts(toy, monkeypatch):
     reports = []
-    monkeypatch.setattr(Hardware, "memory", lambda _: 8e9)
+    monkeypatch.setattr(Hardware, "total_bytes", lambda _: 8e9)
     with boildown.watch(reports.append), pytest.raises(boildown.InputError, match=r"GB of memory.*--ipc"):
         boildown.distill(toy, ipc=20_000, method="kip", preset="paper")
     monkeypatch.setattr(shutil, "disk_usage", lambda _: shutil._ntuple_diskusage(1000, 900, 100))

@@ -23,7 +23,7 @@ def audit(
     data: Any,
     output: PathLike | None = None,
     *,
-    protocol: str = "quick",
+    protocol: str | None = None,
     lira: int = 0,
     test: Any = None,
     seed: int = 0,
@@ -35,6 +35,7 @@ def audit(
     Args:
         data: Its training split gives the members, and its test split the non-members.
         output: An HTML page with each image beside its nearest member. It shows real images, so keep it to yourself.
+        protocol: How the attacked network is trained. By default as the set's own, abridged if that is slow.
         lira: Also repeat the whole pipeline this many times, on halves of the members. 16 or more is usual.
     """
     seed, lira = require_whole("seed", seed, 0), require_whole("lira", lira, 0)
@@ -52,16 +53,17 @@ def audit(
     from boildown.sets.distilled import as_set
 
     small, hardware = as_set(set), Hardware.detect(device)
-    ruler, pipeline = protocol_for(protocol, small).suited_to(small), _pipeline(small, device) if lira else None
-    scorer = Scorer.of(data_for(small, data, test), ruler, hardware, seed, {})
-    auditor = Audit(scorer, ruler, len(small))
-    shadows = thorough.lira(scorer, ruler, pipeline, lira) if pipeline else None
+    training = protocol_for(protocol, small) if protocol else small.protocol.abridged(len(small))
+    pipeline = _pipeline(small, device) if lira else None
+    scorer = Scorer.of(data_for(small, data, test), training, hardware, seed, {})
+    auditor = Audit(scorer, training, len(small))
+    shadows = thorough.lira(scorer, training, pipeline, lira) if pipeline else None
     result, pairs = auditor.of_set(small)
     if shadows:
         result["attacks"]["lira"] = shadows["members"]
         if result["starting_points"] and shadows["starting_points"]:
             result["starting_points"]["attacks"]["lira"] = shadows["starting_points"]
-    result |= {"protocol": ruler.name, "lira_runs": lira, "controls": auditor.controls()}
+    result |= {"protocol": training.name, "lira_runs": lira, "controls": auditor.controls()}
     result["verdict"] = conclusion(result)
     if scorer.data.train.fingerprint in small.origin.fingerprints:  # Findings on other data would mislead a report.
         remember("audit", small, result)
@@ -72,13 +74,12 @@ def audit(
 
 def _pipeline(small: DistilledSet, device: str) -> Callable[[Data, int], DistilledSet]:
     """The run that made a set, for other data and another seed. No name in a file is ever imported."""
-    made = small.made_with
-    settings = {key: value for key, value in made.get("settings", {}).items() if key != "steps"}
-    network = str(settings.get("network", ""))
-    if "preset" not in made or ":" in made["method"] or "own:" in network or ":" in network.removeprefix("hf:"):
+    if not (run := small.run) or run.needs_own_code:
         raise InputError(
             "LiRA repeats the run that made the set, which it can do only for one run of a built-in method and "
             "network. Leave --lira out."
         )
-    options = {key: made[key] for key in ("ipc", "method", "form", "preset", "steps", "growing")}
-    return lambda data, seed: distill(data, set=settings, seed=seed, device=device, check=False, **options)
+    options, settings = run.options(), run.settings | {"steps": run.steps}
+    del options["seed"]
+    options |= {"set": settings, "growing": run.growing, "device": device, "check": False}
+    return lambda data, seed: distill(data, seed=seed, **options)

@@ -17,7 +17,6 @@ from boildown.api.options import parse_time
 from boildown.api.reading import load, read
 from boildown.core.errors import InputError, choose, require_whole
 from boildown.core.files import PathLike, claim_output, write_text
-from boildown.core.verdict import verdict
 from boildown.core.world import World
 
 if TYPE_CHECKING:
@@ -40,7 +39,7 @@ def compare(
     time: float | str | None = None,
     steps: int | None = None,
     preset: str = "fast",
-    protocol: str = "quick",
+    protocol: str | None = None,
     runs: int = 3,
     size: SizeOption = None,
     test: Any = None,
@@ -48,13 +47,15 @@ def compare(
 ) -> dict[str, Any]:
     """Distil and score every method, form and seed at equal time and storage, under one protocol.
 
+    Sets are made for that protocol too. By default it is the one that all the methods default to, or else `plain`.
     The folder `output` gets each set, `table.csv`, `table.json` and `report.html`. Finished cells are not run
     again, and one that fails does not stop the rest. Each cell gets a minute, unless `time` or `steps` is given.
     """
     from boildown.api.planning import resolve_method
+    from boildown.api.resolving import default_protocol
     from boildown.core.hardware import Hardware
+    from boildown.core.protocol import PROTOCOLS
     from boildown.engine.checkpoint import sole_writer
-    from boildown.evaluation.protocols import NAMES
     from boildown.forms import FORMS
 
     if time is not None and steps is not None:
@@ -65,9 +66,12 @@ def compare(
         "steps": None if steps is None else require_whole("steps", steps, 0),
         "preset": choose("preset", preset, {name: name for name in ("fast", "paper")}),
     }
-    scoring = {"protocol": choose("protocol", protocol, {n: n for n in NAMES}), "runs": require_whole("runs", runs, 1)}
+    scoring = {"runs": require_whole("runs", runs, 1)}
     world = Hardware.detect(device).world
     methods = {name: found or name for name, found in map(resolve_method, _several(method, "frepo"))}
+    defaults = {default_protocol(chosen, preset, {}) for chosen in methods.values() if not isinstance(chosen, str)}
+    protocol = protocol or (defaults.pop() if len(defaults) == 1 else "plain")
+    shared["protocol"] = choose("protocol", protocol, {name: name for name in PROTOCOLS})
     forms = [choose("form", name, {known: known for known in FORMS}) for name in _several(form, "pixels")]
     seeds = [require_whole("seed", number, 0) for number in _several(seed, 0)]
     source = read(data, size=size, test=test)
@@ -107,7 +111,7 @@ def _run_cell(
     record, path = folder / f"{cell['name']}.json", folder / f"{cell['name']}.safetensors"
     world = World.current()
     cell = world.lead(lambda: cell | _recorded(record) if path.exists() else cell)
-    if "score" in cell:
+    if "repeats" in cell:
         return cell
     log.info("Cell %s.", cell["name"])
     try:
@@ -115,11 +119,11 @@ def _run_cell(
             made = distill(source, path, form=cell["form"], seed=cell["seed"], check=False, overwrite=True, **making)
             cell |= {key: made.summary[key] for key in ("seconds", "steps", "examples", "stored_values")}
             world.lead(lambda: write_text(record, json.dumps(cell)))
-        (score,) = evaluate(path, source, seed=cell["seed"], device=making["device"], **scoring)["results"]
+        found = evaluate(path, source, seed=cell["seed"], device=making["device"], **scoring)
     except Exception as error:  # Whatever a cell does, the others still run.
         log.warning("Cell %s failed: %s", cell["name"], error)
         return cell | {"error": str(error) or type(error).__name__}
-    cell |= {"score": score, "error": None}
+    cell |= {"score": found["overall"], "repeats": [result["random"] for result in found["results"]], "error": None}
     world.lead(lambda: write_text(record, json.dumps(cell)))
     return cell
 
@@ -131,14 +135,17 @@ def _recorded(record: Path) -> dict[str, Any]:
 
 
 def _publish(folder: Path, cells: list[dict[str, Any]], terms: dict[str, Any], source: Data) -> dict[str, Any]:
+    from boildown.evaluation.scores import judge_runs
     from boildown.pages import charts, reports, tables
 
     rows = tables.ranked_rows(cells)
-    sentence = "Every cell failed."
+    judged = {"outcome": "unclear", "verdict": "Every cell failed."}
     if rows:
         best = rows[0]
-        sentence = verdict(best, best["random"], len(source.test), f"The best, {best['method']} as {best['form']},")
-    result = {"path": str(folder), "verdict": sentence, **terms, "test_images": len(source.test)}
+        repeats = next(cell["repeats"] for cell in cells if cell["name"] == best["cell"])
+        subject = f"The best, {best['method']} as {best['form']},"
+        judged = judge_runs(best, best["random"], repeats, source.test, subject)
+    result = {"path": str(folder), **judged, **terms, "test_images": len(source.test)}
     result |= {"results": rows, "cells": cells}
     grids = {row["cell"]: charts.data_url(load(folder / f"{row['cell']}.safetensors").grid()) for row in rows}
     write_text(folder / "table.json", json.dumps(result, indent=1))

@@ -10,9 +10,8 @@ from typing import TYPE_CHECKING, Any
 from boildown.api.distilling import distill
 from boildown.api.options import Overrides, gather_overrides, parse_time
 from boildown.api.reading import read
-from boildown.core.errors import InputError, choose, require_whole
+from boildown.core.errors import InputError, require_whole
 from boildown.core.files import PathLike, claim_output, write_text
-from boildown.core.verdict import verdict
 
 if TYPE_CHECKING:
     from boildown.core.contracts import Method
@@ -36,7 +35,7 @@ def continual(
     orders: int = 3,
     preset: str = "fast",
     set: Overrides = None,
-    protocol: str = "quick",
+    protocol: str | None = None,
     runs: int = 1,
     size: SizeOption = None,
     test: Any = None,
@@ -49,6 +48,7 @@ def continual(
     Args:
         output: An HTML page for the plot.
         time: For each stage's distillation, as is `steps`.
+        protocol: What the memories are made for and scored under. By default, as for `distill`.
         orders: How many class orders to average over.
     """
     stages, orders = require_whole("stages", stages, 1), require_whole("orders", orders, 1)
@@ -56,13 +56,17 @@ def continual(
     path = None if output is None else claim_output(output, overwrite, ".html")
 
     from boildown.api.planning import Request
+    from boildown.api.resolving import default_protocol
     from boildown.apps.continual import class_stages, follow_order, over_orders
-    from boildown.evaluation.protocols import NAMES
+    from boildown.evaluation.pairing import check_overlap
+    from boildown.evaluation.scores import judge_runs
     from boildown.pages.reports import continual_page
 
-    choose("protocol", protocol, dict.fromkeys(NAMES))
     overrides = gather_overrides(None, set, steps=steps)
-    request = Request.of(ipc, parse_time(time), method, "pixels", preset, False, dict(overrides), seed, device)
+    request = Request.of(
+        ipc, method, overrides, seconds=parse_time(time), preset=preset, protocol=protocol, device=device
+    )
+    protocol = protocol or default_protocol(request.method, preset, overrides)
     source = read(data, size=size, test=test)
     if stages >= (classes := len(source.classes)):
         raise InputError(
@@ -71,8 +75,10 @@ def continual(
     plans = [class_stages(len(source.classes), stages, (seed + order) % 2**32) for order in range(orders)]
     if any(frozenset(plan[0]).isdisjoint(source.test.labels.tolist()) for plan in plans):
         raise InputError("The first stage's classes have no test images. Pass --test DATA with every class in it.")
+    check_overlap(source)
 
     def remember(options: dict[str, Any], new: Data, memory: DistilledSet | None, number: int) -> DistilledSet:
+        options = options if memory else options | {"protocol": protocol}
         return distill(new, ipc=ipc, memory=memory, growing=True, seed=number, device=device, check=False, **options)
 
     chosen = {"method": method, "time": time, "preset": preset, "set": overrides}
@@ -81,16 +87,16 @@ def continual(
     curves = []
     for order, plan in enumerate(plans):
         log.info("Class order %d of %d.", order + 1, orders)
-        curves.append(follow_order(source, plan, memories, protocol, runs, request.hardware, seed + order))
+        curves.append(follow_order(source, plan, memories, runs, request.hardware, seed + order))
     scores = {name: over_orders([curve[name] for curve in curves]) for name in memories}
     rows = [
         {"classes": count, **scores[request.method_name][i], **{name: scores[name][i] for name in _BASELINES}}
         for i, count in enumerate(accumulate(map(len, plans[0])))
     ]
-    ours, random = ({"mean": s["accuracy"], "std": s["std"], "runs": orders} for s in (rows[-1], rows[-1]["random"]))
+    ours, random = (score | {"mean": score["accuracy"], "runs": orders} for score in (rows[-1], rows[-1]["random"]))
     result = {
         "path": path and str(path),
-        "verdict": verdict(ours, random, len(source.test), f"At the end, the {request.method_name} memory"),
+        **judge_runs(ours, random, [random], source.test, f"The final {request.method_name} memory"),
         "method": request.method_name,
         "ipc": ipc,
         "protocol": protocol,

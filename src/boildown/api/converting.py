@@ -32,18 +32,18 @@ def convert(
         lr: The learning rate that MTT learned, which its files leave out.
         experiment: Which of a DatasetCondensation file's repeats to take.
     """
-    from boildown.sets.foreign import Foreign
+    from boildown.sets.imports import Imported
 
     path = None if output is None else claim_output(output, overwrite, ".safetensors")
     if lr is not None and not lr > 0:
         raise InputError(f"lr must be positive, not {lr!r}.")
-    foreign = Foreign.read(Path(file).expanduser(), zca, require_whole("experiment", experiment, 0))
-    source = read(data, size=(foreign.images.shape[2], foreign.images.shape[3]), test=test)
+    found = Imported.read(Path(file).expanduser(), zca, require_whole("experiment", experiment, 0))
+    source = read(data, size=(found.images.shape[2], found.images.shape[3]), test=test)
     if source.corpus.thresholds is not None:
         raise InputError(
             "The data has no test split, and the file may have been made from all of it. Pass --test DATA."
         )
-    small = foreign.as_set(source, lr)
+    small = found.as_set(source, lr)
     if path:
         small.save(path)
     return small

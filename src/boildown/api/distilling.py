@@ -36,6 +36,7 @@ def distill(
     sampler: str | None = None,
     boost: bool = False,
     preset: str = "fast",
+    protocol: str | None = None,
     network: str | NetworkFactory | None = None,
     size: SizeOption = None,
     test: Any = None,
@@ -58,6 +59,9 @@ def distill(
         ipc: The storage budget, in images for each class.
         time: Seconds, or text such as "5m", for everything up to the saved file.
         steps: A fixed length instead, which makes the run repeatable.
+        protocol: The training that the set is made for. By default `plain`, which is an ordinary loop on 8-bit files;
+            other methods than frepo, and the paper preset, default to their authors'.
+        network: A network to make it for, in place of the protocol's own.
         set: Settings of the method and form, as a dict or as "KEY=VALUE" strings. They override `config`.
         memory: A set of earlier classes. The result holds those and the data's, and needs none of the old data.
         growing: Make a set that more classes will join. `memory` implies it.
@@ -69,7 +73,7 @@ def distill(
     ipc, seed, seconds = require_whole("ipc", ipc, 1), require_whole("seed", seed, 0), parse_time(time)
     overrides = gather_overrides(config, set, steps=steps, init=init, sampler=sampler, network=network)
     world = World.current()
-    path = None if output is None else world.lead(lambda: claim_output(output, overwrite, ".safetensors"))
+    path = None if output is None else world.lead(lambda: claim_output(output, overwrite or dry_run, ".safetensors"))
 
     from boildown.api.checking import check_outcome
     from boildown.api.planning import Request
@@ -78,12 +82,14 @@ def distill(
     from boildown.engine import checkpoint
     from boildown.engine.rehearsal import rehearse
     from boildown.engine.run import run
+    from boildown.evaluation.pairing import check_overlap
     from boildown.pages.curves import to_tensorboard
     from boildown.sets.distilled import as_set
     from boildown.sets.merging import merge_sets
 
     wanted = parse_size(size)
-    request = Request.of(ipc, seconds, method, form, preset, boost, overrides, seed, device)
+    choices: dict[str, Any] = {"form": form, "preset": preset, "protocol": protocol, "boost": boost}
+    request = Request.of(ipc, method, overrides, seconds=seconds, seed=seed, device=device, **choices)
     earlier = None if memory is None else world.lead(lambda: as_set(memory))
     with ExitStack() as stack:
         if path:
@@ -92,6 +98,9 @@ def distill(
         if not isinstance(data, Data):
             log.info("Read %s.", source.describe())
         plan = request.plan(source, earlier, growing)
+        if check and not earlier:
+            check_overlap(source)  # Before the run, which a refusal at its end would waste.
+        log.info("Making a set for the %s protocol, on %s.", plan.task.protocol.name, plan.task.hardware.describe())
         if dry_run:
             return rehearse(plan, source, path, monotonic() - started)
         if tensorboard is not None and world.leads:
@@ -104,6 +113,7 @@ def distill(
         small.indices = small.indices.new_tensor(data.part.rows.searchsorted(rows) if isinstance(data, Split) else rows)
     small.summary = {
         "path": path and str(path),
+        "protocol": small.protocol.name,
         "steps": outcome.steps,
         "seconds": monotonic() - started,
         "seconds_per_step": outcome.seconds_per_step,

@@ -20,11 +20,11 @@ def evaluate(
     set: DistilledSet | PathLike,
     data: Any,
     *,
-    protocol: str = "quick",
+    protocol: str | None = None,
     network: str | NetworkFactory | Sequence[str | NetworkFactory] | None = None,
     runs: int = 3,
     baseline: bool = True,
-    full_epochs: int = 0,
+    full_epochs: int | None = 0,
     flip: bool | None = None,
     test: Any = None,
     seed: int = 0,
@@ -32,37 +32,34 @@ def evaluate(
 ) -> dict[str, Any]:
     """Train fresh networks on a set, and score them on the data's test split.
 
-    Returns {"results": [...]}, with one entry for each network.
+    Returns `results`, with one entry for each network, their mean as `overall`, and with a baseline the `verdict`.
 
     Args:
         set: A set, its file, or a file that `convert` reads.
+        protocol: The training to score it under. By default, the one that it was made for.
         network: One or several architectures to train in place of the protocol's own.
-        baseline: Also score random subsets of the same storage, under the same recipe.
+        baseline: Also score random subsets and a selector's picks of the same storage, under the same training.
         full_epochs: Also train on all the data for this many epochs, for the ceiling and hard-label recovery.
+            None chooses a number.
         flip: Whether augmentation mirrors images. By default the protocol decides.
     """
     runs, seed = require_whole("runs", runs, 1), require_whole("seed", seed, 0)
-    full_epochs = require_whole("full_epochs", full_epochs, 0)
+    full_epochs = None if full_epochs is None else require_whole("full_epochs", full_epochs, 0)
 
+    from boildown.api.assessing import Assessment
     from boildown.core.hardware import Hardware
+    from boildown.core.protocol import named
     from boildown.evaluation.pairing import data_for
     from boildown.evaluation.protocols import protocol_for
-    from boildown.evaluation.scoring import Scorer
     from boildown.networks.catalogue import resolve_networks
-    from boildown.sets import foreign
+    from boildown.sets import imports
     from boildown.sets.distilled import DistilledSet, as_set
-    from boildown.training.backbone import Backbone
 
-    if isinstance(set, str | os.PathLike) and Path(set).suffix.lower() in foreign.SUFFIXES:
+    if isinstance(set, str | os.PathLike) and Path(set).suffix.lower() in imports.SUFFIXES:
         set = convert(set, data, test=test)
     hardware = Hardware.detect(device)
     small = set if isinstance(set, DistilledSet) else hardware.world.lead(lambda: as_set(set))
-    ruler = protocol_for(protocol, small, flip)
-    names, factories = resolve_networks(network)
-    paired = data_for(small, data, test)
-    results, scorer = [], None
-    for chosen in [ruler.with_network(name) for name in names] or [ruler.suited_to(small)]:
-        if scorer is None or isinstance(scorer.front, Backbone) or chosen.name == "probe":
-            scorer = Scorer.of(paired, chosen, hardware, seed, factories)
-        results.append(scorer.result(small, chosen, runs, baseline, full_epochs))
-    return {"results": results, "test_images": len(paired.test)}
+    chosen, (names, factories) = protocol_for(protocol, small, flip), resolve_networks(network)
+    protocols = [chosen.with_network(name, named("quick", small.sizes)) for name in names] or chosen.each_network()
+    assessment = Assessment(small, data_for(small, data, test), hardware, seed, factories)
+    return assessment.of(protocols, runs, runs if baseline else 0, full_epochs)

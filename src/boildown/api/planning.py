@@ -2,43 +2,32 @@
 
 import logging
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
-from boildown.core.contracts import Method, MethodSettings, run_length
+from boildown.api import resolving
+from boildown.core.contracts import Method, MethodSettings
 from boildown.core.errors import InputError, choose, first_few
 from boildown.core.hardware import Hardware
 from boildown.core.plugins import import_object
-from boildown.core.settings import Settings
+from boildown.core.protocol import PROTOCOLS, is_backbone
 from boildown.core.task import NetworkFactory, Task
 from boildown.data.dataset import Data
 from boildown.data.sizes import Size
 from boildown.data.source import open_source
 from boildown.engine.memory import all_classes
+from boildown.engine.pairings import paper_pairing
 from boildown.engine.plan import Plan
 from boildown.forms import FORMS
-from boildown.inits import INITS, SELECTORS
+from boildown.inits import SELECTORS
 from boildown.methods import METHODS
 from boildown.networks.catalogue import resolve_network
-from boildown.networks.pretrained import is_backbone
 from boildown.ops.likeness import CROWD
-from boildown.samplers import SAMPLERS
 from boildown.sets.distilled import DistilledSet
-from boildown.training.preprocessing import is_mirror_safe, suitable_whitening
 
 log = logging.getLogger(__name__)
 MAX_BUDGET_VALUES = 1 << 30
 _BACKBONE_SIZE = (128, 128)  # For photos, which a pretrained model cannot make out at the usual default.
-_OPTIONS = ("ipc", "time", "method", "form", "preset", "size", "seed", "device", "test", "output", "boost")
-# A step through a frozen backbone costs far more than one through a narrow network, and a linear head needs fewer.
-_FOR_BACKBONES = {
-    "steps": 200,
-    "features": "network",
-    "whitening": "auto",
-    "clamp": True,
-    "label_lr": 0.0,
-    "least_rows": 1,
-}
 
 
 @dataclass(frozen=True)
@@ -51,6 +40,7 @@ class Request:
     method: type[Method] | None
     form: str
     preset: str
+    protocol: str | None  # The one that the user named.
     overrides: Mapping[str, Any]
     factories: dict[str, NetworkFactory]
     seed: int
@@ -59,24 +49,28 @@ class Request:
     @staticmethod
     def of(
         ipc: int,
-        seconds: float | None,
         method: str | type[Method],
-        form: str,
-        preset: str,
-        boost: bool,
-        overrides: dict[str, Any],
-        seed: int,
-        device: str,
+        overrides: Mapping[str, Any],
+        *,
+        seconds: float | None = None,
+        form: str = "pixels",
+        preset: str = "fast",
+        protocol: str | None = None,
+        boost: bool = False,
+        seed: int = 0,
+        device: str = "auto",
     ) -> "Request":
+        """Finds most mistakes before the data is read."""
         name, method_type = resolve_method(method)
         choose("preset", preset, {"fast": 0, "paper": 0})
+        choose("protocol", protocol or "plain", PROTOCOLS)
+        form_type, overrides = choose("form", form, FORMS), dict(overrides)
         factories: dict[str, NetworkFactory] = {}
         if "network" in overrides:
             overrides["network"], factories = resolve_network(overrides["network"])
-        allowed = {"features", "steps", *(["network"] if is_backbone(overrides.get("network", "")) else [])}
-        if method_type is None and (boost or form != "pixels" or overrides.keys() - allowed):
+        if method_type is None and (boost or form != "pixels" or overrides.keys() - {"features", "steps", "network"}):
             raise InputError(
-                f"{name} picks real images and learns nothing, so it takes features or an hf: network, but no form, "
+                f"{name} picks real images and learns nothing, so it takes features or a network, but no form, "
                 f"init, sampler or boost. To start a method from its picks, use --init {name}."
             )
         if boost and method_type:
@@ -84,9 +78,9 @@ class Request:
         if seconds is not None and "steps" in overrides:
             raise InputError("--time and --steps both set the length of the run. Give one of them.")
         hardware = Hardware.detect(device, str(overrides.get("precision", "auto")).strip())
-        request = Request(ipc, seconds, name, method_type, form, preset, overrides, factories, seed, hardware)
-        request._settings(Task((3, 32, 32), (1, 1), ipc, hardware))  # Finds most mistakes before the data is read.
-        return request
+        if method_type and method_type.settings_type:
+            resolving.overridden(name, method_type, method_type.settings_type(), form_type.settings_type(), overrides)
+        return Request(ipc, seconds, name, method_type, form, preset, protocol, overrides, factories, seed, hardware)
 
     def read(self, data: Any, size: Size | None, test: Any, memory: DistilledSet | None) -> Data:
         """Read the data on every rank, at the size that a memory or a backbone calls for."""
@@ -105,27 +99,35 @@ class Request:
         return source
 
     def plan(self, data: Data, memory: DistilledSet | None = None, growing: bool = False) -> Plan:
-        counts = tuple(data.corpus.counts("train"))
-        mirror_safe = data.shape[0] == 3 and is_mirror_safe(data.train)
-        growing = growing or memory is not None
-        task = Task(
-            data.shape, counts, self.ipc, self.hardware, self.seed, mirror_safe, self.factories, growing=growing
+        if memory and self.protocol not in (None, memory.protocol.name):
+            raise InputError(
+                f"The memory was made for {memory.protocol.name}, and a set has one protocol. Leave --protocol out."
+            )
+        default = resolving.default_protocol(
+            self.method, self.preset, {} if self.protocol or memory else self.overrides
         )
+        protocol = resolving.protocol_of(
+            self.protocol or default, self.overrides.get("network"), data, self.ipc, memory
+        )
+        counts, growing = tuple(data.corpus.counts("train")), growing or memory is not None
+        task = Task(data.shape, counts, self.ipc, self.hardware, protocol, self.seed, self.factories, growing=growing)
         if self.method and task.examples * task.values > MAX_BUDGET_VALUES:
             raise InputError(
                 f"ipc={self.ipc} asks for {task.examples * task.values:,} stored values, past the limit of "
                 f"{MAX_BUDGET_VALUES:,}. Lower --ipc or --size."
             )
-        if not is_backbone(self.overrides.get("network", "")):
-            steps = MethodSettings(steps=self.overrides.get("steps", 0)).steps
-            task = replace(task, length=run_length(task, steps, self.seconds))
-        task = replace(task, starts=task.classes * FORMS[self.form].starts(self._settings(task)[1], task))
-        settings, form_settings = self._settings(task)
-        if settings.whitening == "auto":
-            by_data = self.method and not is_backbone(settings.network)
-            settings = replace(settings, whitening=suitable_whitening(data.train) if by_data else "spectral")
+        for_method, for_form = paper_pairing(self.method_name, self.form, task) if self.preset == "paper" else ({}, {})
+        form_settings = (form := FORMS[self.form]).preset(self.preset, task).updated(for_form)
+        form_settings = form_settings.updated(form_settings.own(self.overrides))
+        task = replace(task, start_images=task.classes * form.starts(form_settings, task))
+        settings = resolving.suited(
+            self._preset(task).updated(for_method), task, protocol.name == default and not memory
+        )
+        if self.method:
+            settings = resolving.overridden(self.method_name, self.method, settings, form_settings, self.overrides)
+        protocol, settings = resolving.agreed(protocol, settings if self.method else settings.updated(self.overrides))
         memory = memory if self.method and self.method.fits_kernel and settings.joint else None
-        task = replace(task, remembered=len(all_classes(data.classes, memory)) - task.classes)
+        task = replace(task, protocol=protocol, remembered=len(all_classes(data.classes, memory)) - task.classes)
         if self.method and self.method.fits_kernel and task.outputs < 2:
             raise InputError(f"{self.method_name} cannot learn from one class alone. Leave joint on, or use dm.")
         _advise(task, data, settings, selector=self.method is None)
@@ -135,7 +137,7 @@ class Request:
             self.method,
             settings,
             self.form,
-            FORMS[self.form],
+            form,
             form_settings,
             self.preset,
             self.seconds,
@@ -143,36 +145,10 @@ class Request:
             memory,
         )
 
-    def _settings(self, task: Task) -> tuple[MethodSettings, Settings]:
-        form_settings = choose("form", self.form, FORMS).preset(self.preset, task)
-        for_backbone = _FOR_BACKBONES if is_backbone(self.overrides.get("network", "")) else {}
+    def _preset(self, task: Task) -> MethodSettings:
         if self.method is None:
-            return MethodSettings().updated(for_backbone).updated(self.overrides), form_settings
-        if self.preset == "paper":
-            settings = self.method.paper(task).updated(FORMS[self.form].paper_method(self.method_name, task))
-            form_settings = form_settings.updated(self.method.paper_form(task))
-        else:
-            settings = self.method.fast(task).updated(for_backbone)
-            if task.classes > task.values:  # Learned labels would outweigh the images.
-                settings = replace(settings, label_lr=0.0)
-        known = {spec.name: spec for part in (settings, form_settings) for spec in fields(part)}
-        for key in self.overrides:
-            if key in _OPTIONS:
-                raise InputError(f"{key} is an option, not a setting. Pass it as --{key}.")
-            choose(f"{self.method_name} setting", key, known)
-        settings = settings.updated(self.overrides)
-        choose("init", settings.init, INITS)
-        choose("sampler", settings.sampler, SAMPLERS)
-        if settings.sampler == "loss" and not self.method.gives_scores:
-            raise InputError(
-                f"{self.method_name} draws no real batches that it could score, so the loss sampler (part of --boost) "
-                f"has no meaning for it. Use --init {self.method.boost_init} alone."
-            )
-        if settings.label_lr and not self.method.learns_labels:
-            raise InputError(f"{self.method_name} gives labels no gradient. Leave label_lr at 0.")
-        if "," in settings.network and "pool_size" not in known:
-            raise InputError(f"{self.method_name} uses one architecture. Name a single network.")
-        return settings, form_settings.updated(self.overrides)
+            return MethodSettings()
+        return self.method.paper(task) if self.preset == "paper" else self.method.fast(task)
 
 
 def resolve_method(method: str | type[Method]) -> tuple[str, type[Method] | None]:

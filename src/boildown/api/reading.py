@@ -99,5 +99,6 @@ def _of_set(small: DistilledSet) -> dict[str, Any]:
         "per_class": dict(zip(small.classes, counts, strict=True)),
         "stored_values": small.stored_values,
         "learned_labels": small.learned is not None,
-        "recipe": asdict(small.recipe),
+        "protocol": small.protocol.name,
+        "recipe": asdict(small.protocol.recipe),
     }

@@ -21,16 +21,18 @@ def report(
     output: PathLike,
     *,
     data: Any = None,
-    protocol: str = "quick",
+    protocol: str | None = None,
     network: str | NetworkFactory | Sequence[str | NetworkFactory] | None = None,
     runs: int = 3,
-    full_epochs: int = 0,
+    full_epochs: int | None = None,
     test: Any = None,
     seed: int = 0,
     device: str = "auto",
     overwrite: bool = False,
 ) -> dict[str, Any]:
     """Write one offline HTML page about a set. With `data` it is scored first, as by `evaluate`.
+
+    The ceiling is one network trained on all the data for `full_epochs`: by default a few, and with 0 none.
 
     If the set has been audited on this machine, the page has those findings too.
     """
@@ -44,13 +46,13 @@ def report(
     if data is not None:
         options: dict[str, Any] = {"protocol": protocol, "network": network, "runs": runs, "full_epochs": full_epochs}
         evaluation = evaluate(small, data, test=test, seed=seed, device=device, **options)
-        starts = starts_again(small, data_for(small, data, test).train)
+        train = data_for(small, data, test).train
+        starts, evaluation["training_counts"] = starts_again(small, train), [len(rows) for rows in train.members]
     with tempfile.TemporaryDirectory() as folder:
         small.save(saved := Path(folder, "set.safetensors"))
         file_bytes = saved.stat().st_size
     title = "A set" if small is set else Path(str(set)).name
-    seconds, steps = small.made_with.get("time"), small.made_with.get("steps")
-    pace = recall("pace", small) or (seconds / steps if seconds and steps else None)
+    pace = recall("pace", small) or (run.time / run.steps if (run := small.run) and run.time and run.steps else None)
     page, verdict = set_page(small, title, file_bytes, evaluation, starts, pace, audit := recall("audit", small))
     write_text(path, page)
     return {"path": str(path), "verdict": verdict, **(evaluation or {}), "audit": audit}

@@ -13,11 +13,11 @@ from boildown.apps.attacks import LEAST_EXAMPLES, attack_outputs
 from boildown.apps.lookalikes import Lookalikes, near_copies
 from boildown.core.errors import InputError
 from boildown.core.progress import announce
+from boildown.core.protocol import Protocol
 from boildown.core.randomness import stream
 from boildown.core.task import Batch, centred_targets
 from boildown.data.dataset import Split
 from boildown.engine.starts import starting_rows
-from boildown.evaluation.protocols import Protocol
 from boildown.evaluation.scoring import Scorer
 from boildown.forms import FORMS
 from boildown.ops.ridge import half_squared_errors
@@ -76,10 +76,10 @@ class Audit:
         train = self.scorer.data.train
         search = Lookalikes(train, partial(FORMS[small.form].as_stored, small.codes))
         announce("Comparing images", None)
-        innocent = self._innocent if small.form == "pixels" else search.innocent_ratios(self.others)
+        innocent = search.innocent_ratios(self.others) if FORMS[small.form].compact else self._innocent
         ratios, nearest = search.nearest(small.images, small.labels)
         copies = near_copies(ratios, innocent)
-        victim = self.scorer.train(small.batch(self.scorer.front).__getitem__, len(small), self.protocol, 0, "the set")
+        victim = self.scorer.train_on_set(small, self.protocol, "the set")
         found = self.attack(victim, self.members, self.others)
         found["attacks"]["nearest_image"] = self._by_image(
             search, small.images, small.labels, self.members, self.others
@@ -107,7 +107,7 @@ class Audit:
         train, rng = self.scorer.data.train, stream(self.scorer.seed, "controls")
         subset = train.subset(_shuffled(torch.arange(len(train)), rng)[: min(self.examples, _MEMORISED)])
         learned, others = _matched(self.members, self.others, _MEMORISED, rng)
-        memorising = replace(self.protocol, recipe=replace(self.protocol.recipe, augment="none"), ridge_head=False)
+        memorising = replace(self.protocol.changed(augment="none"), ridge_head=False)
         victim = self.trained_on(self.unrelated, self.protocol, "unrelated data")
         queried, released = self.attack(victim, self.members, self.others), self._as_released(self.unrelated)
         controls = {
@@ -141,7 +141,7 @@ class Audit:
         return roc_summary(*(search.closeness(split, images, labels).numpy() for split in kinds))
 
     def _losses(self, outputs: Tensor, split: Split) -> Tensor:
-        if self.protocol.recipe.loss == "ce":
+        if self.protocol.recipe.loss != "mse":
             return torch.nn.functional.cross_entropy(outputs.double(), split.labels, reduction="none")
         return half_squared_errors(outputs, centred_targets(split.labels, len(split.classes)))
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from boildown.core.hardware import Hardware
 from boildown.data.dataset import Data
-from boildown.evaluation.protocols import protocol_for
+from boildown.evaluation.scores import pooled
 from boildown.evaluation.scoring import Scorer
 from boildown.sets.distilled import DistilledSet
 
@@ -38,37 +38,40 @@ def follow_order(
     data: Data,
     stages: list[list[int]],
     memories: Mapping[str, Remember],
-    protocol: str,
     runs: int,
     hardware: Hardware,
     seed: int,
-) -> dict[str, list[float]]:
-    """Return each memory's accuracy on all the classes seen, after each stage."""
+) -> dict[str, list[dict[str, Any]]]:
+    """Return each memory's score on all the classes seen, after each stage, under the first memory's protocol."""
     sets: dict[str, DistilledSet] = {}
-    accuracies: dict[str, list[float]] = {name: [] for name in memories}
+    scores: dict[str, list[dict[str, Any]]] = {name: [] for name in memories}
     seen: list[int] = []
     scorer = None
     for number, classes in enumerate(stages, 1):
         new, seen = only(data, classes), seen + classes
         sets = {name: remember(new, sets.get(name), seed) for name, remember in memories.items()}
-        first = next(iter(sets.values()))
-        ruler = protocol_for(protocol, first).suited_to(first)  # One ruler for every memory.
+        protocol = next(iter(sets.values())).protocol
         # Whitening is fitted on the first stage and then kept: later data is not there yet, and earlier data is gone.
-        scorer = (scorer or Scorer.of(new, ruler, hardware, seed, {})).on(only(data, seen))
+        scorer = (scorer or Scorer.of(new, protocol, hardware, seed, {})).on(only(data, seen))
         for name, small in sets.items():
-            accuracies[name].append(scorer.score_set(small, ruler, runs)["mean"])
-        scores = ", ".join(f"{name} {values[-1]:.1%}" for name, values in accuracies.items())
-        log.info("Stage %d of %d, %d classes: %s.", number, len(stages), len(seen), scores)
-    return accuracies
+            scores[name].append(pooled([scorer.score_set(small, one, runs) for one in protocol.each_network()]))
+        latest = ", ".join(f"{name} {own[-1]['mean']:.1%}" for name, own in scores.items())
+        log.info("Stage %d of %d, %d classes: %s.", number, len(stages), len(seen), latest)
+    return scores
 
 
-def over_orders(curves: list[list[float]]) -> list[dict[str, Any]]:
+def over_orders(curves: list[list[dict[str, Any]]]) -> list[dict[str, Any]]:
     """For each stage, the mean and spread over class orders."""
-    return [
-        {
-            "accuracy": statistics.fmean(values),
-            "std": statistics.stdev(values) if len(values) > 1 else 0.0,
-            "accuracies": list(values),
-        }
-        for values in zip(*curves, strict=True)
-    ]
+    stages = []
+    for scores in zip(*curves, strict=True):
+        values, balanced = ([score[key] for score in scores] for key in ("mean", "balanced"))
+        stages.append(
+            {
+                "accuracy": statistics.fmean(values),
+                "std": statistics.stdev(values) if len(values) > 1 else 0.0,
+                "accuracies": values,
+                "balanced": statistics.fmean(balanced),
+                "balanced_accuracies": balanced,
+            }
+        )
+    return stages

@@ -10,10 +10,10 @@ import torch
 
 from boildown.apps.audit import outputs_of
 from boildown.core.errors import InputError, first_few
+from boildown.core.protocol import Protocol
 from boildown.core.randomness import stream
 from boildown.data.dataset import Data
 from boildown.engine.starts import starting_rows
-from boildown.evaluation.protocols import Protocol
 from boildown.evaluation.scoring import Scorer
 from boildown.ops.roc import roc_summary
 from boildown.sets.distilled import DistilledSet
@@ -66,7 +66,7 @@ def lira(
         small = pipeline(half, scorer.seed + run)
         started[run, np.flatnonzero(own)[starting_rows(small, half.train).numpy()]] = True
         shadow = Scorer.of(half, protocol, scorer.hardware, scorer.seed + run, scorer.factories)
-        victim = shadow.train(small.batch(shadow.front).__getitem__, len(small), protocol, 0, "a shadow set")
+        victim = shadow.train_on_set(small, protocol, "a shadow set")
         outputs, label = outputs_of(victim, shadow, candidates), candidates.labels[:, None]
         margins.append(outputs.gather(1, label)[:, 0] - outputs.scatter(1, label, -torch.inf).amax(1))
     inside, started = inside[:, watched.numpy()], started[:, watched.numpy()]

@@ -32,7 +32,10 @@ def _defaults(function: Callable[..., Any]) -> dict[str, Any]:
 _DISTILL, _EVALUATE = _defaults(boildown.distill), _defaults(boildown.evaluate)
 _REPORT, _COMPARE, _CONVERT = _defaults(boildown.report), _defaults(boildown.compare), _defaults(boildown.convert)
 _CONTINUAL, _AUDIT = _defaults(boildown.continual), _defaults(boildown.audit)
-_NETWORKS = "conv, conv-bn, conv-in, convnet, conv-rfad, mlp, alexnet, vgg11, resnet18, hf:MODEL or module:factory"
+_NETWORKS = (
+    "vgg, cnn, resnet, conv, conv-bn, conv-in, conv-avg, convnet, conv-rfad, mlp, alexnet, vgg11, resnet18, "
+    "hf:MODEL or module:factory"
+)
 _SELECTORS = "random, herding, kcenter, kmeans, ntk-coreset, lightweight-coreset"
 
 DataArgument = Annotated[
@@ -53,12 +56,14 @@ MethodName = Annotated[
 Settings = Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="One setting; repeatable.")]
 Ipc = Annotated[int, Option(help="Storage budget, in images for each class.")]
 Time = Annotated[str | None, Option(help="Time up to the saved set: 90, 90s, 5m or 2h.")]
-Steps = Annotated[int | None, Option(help="A fixed length instead, which gives the same bytes each time.")]
+Steps = Annotated[int | None, Option(help="A fixed length instead, which gives the same bytes each time on one CPU.")]
 Preset = Annotated[str, Option(help="fast is our recipe; paper is the authors'.")]
-Protocol = Annotated[str, Option(help="quick, frepo, dc or krr.")]
+_PROTOCOLS = "plain (an ordinary loop on 8-bit files), quick, frepo, dc, krr or rfad"
+Protocol = Annotated[str | None, Option(help=f"{_PROTOCOLS}. By default the set's own.")]
+MadeFor = Annotated[str | None, Option(help=f"The training to distil for: {_PROTOCOLS}. By default the method's own.")]
 Networks = Annotated[list[str] | None, Option(help=f"One or more of {_NETWORKS}.")]
 Runs = Annotated[int, Option(help="Networks to train for each score.")]
-FullEpochs = Annotated[int, Option(help="Also train on all the data for this many epochs, for the ceiling.")]
+FullEpochs = Annotated[int | None, Option(help="Epochs on all the data, for the ceiling; 0 for none.")]
 Seed = Annotated[int, Option(help="Seed of every random choice.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the output if it exists.")]
@@ -97,7 +102,8 @@ def distill(
         "boost"
     ],
     preset: Preset = _DISTILL["preset"],
-    network: Annotated[str | None, Option(help=f"Distil with {_NETWORKS}.")] = _DISTILL["network"],
+    protocol: MadeFor = _DISTILL["protocol"],
+    network: Annotated[str | None, Option(help=f"Distil for {_NETWORKS}.")] = _DISTILL["network"],
     size: Size = _DISTILL["size"],
     test: Test = _DISTILL["test"],
     seed: Seed = _DISTILL["seed"],
@@ -217,7 +223,7 @@ def compare(
     time: Time = _COMPARE["time"],
     steps: Steps = _COMPARE["steps"],
     preset: Preset = _COMPARE["preset"],
-    protocol: Protocol = _COMPARE["protocol"],
+    protocol: MadeFor = _COMPARE["protocol"],
     runs: Runs = _COMPARE["runs"],
     size: Size = _COMPARE["size"],
     test: Test = _COMPARE["test"],
@@ -242,7 +248,7 @@ def continual(
     orders: Annotated[int, Option(help="Class orders to average over.")] = _CONTINUAL["orders"],
     preset: Preset = _CONTINUAL["preset"],
     set: Settings = _CONTINUAL["set"],
-    protocol: Protocol = _CONTINUAL["protocol"],
+    protocol: MadeFor = _CONTINUAL["protocol"],
     runs: Runs = _CONTINUAL["runs"],
     size: Size = _CONTINUAL["size"],
     test: Test = _CONTINUAL["test"],

@@ -18,11 +18,14 @@ def distilled(result: Result) -> None:
             ("this set", f"{check['accuracy']:.1%}", f"{check['balanced']:.1%}"),
             ("a random subset", f"{check['random']:.1%}", f"{check['random_balanced']:.1%}"),
         ]
-        rows += [("this set, by its kernel", f"{check['kernel']:.1%}", "")] if "kernel" in check else []
+        picks = f"{check['selector']}'s picks", f"{check['selector_accuracy']:.1%}", f"{check['selector_balanced']:.1%}"
+        rows += [picks, *([("this set, by its kernel", f"{check['kernel']:.1%}", "")] if "kernel" in check else [])]
         table(("Trained on", "Accuracy", "Balanced"), rows)
         say(check["verdict"])
-        scope = f"one {check['protocol']} network each, on {check['test_images']:,} test images"
-        say(f"That is {scope}. For more, use evaluate.")
+        networks = ("the mean of " if len(check["networks"]) > 1 else "") + ", ".join(check["networks"])
+        training = f"{'a shortened' if check['shortened'] else 'the'} {check['protocol']} protocol"
+        training += f", {'with' if check['mirrored'] else 'without'} mirroring"
+        say(f"That is {networks} under {training}, on {check['test_images']:,} test images. For more, use evaluate.")
 
 
 def predicted(result: Result) -> None:
@@ -43,15 +46,20 @@ def _score(score: Result | None) -> tuple[str, str]:
 def evaluated(result: Result) -> None:
     entries = result["results"]
     rows = [(entry["network"], *_score(entry), *_score(entry["random"])) for entry in entries]
+    overall = result["overall"]
+    rows += [("(mean)", *_score(overall), *_score(overall.get("random")))] if len(entries) > 1 else []
     table(("Network", "Accuracy", "Balanced", "Random subset", "Balanced"), rows)
     for entry in entries:
         if entry["full"]:
             gaps = f"hard-label recovery {100 * entry['hard_label_recovery']:.1f} points"
             say(f"{entry['network']} on all the data: {entry['full']['mean']:.1%}; {gaps}.")
     first = entries[0]
-    worst = sorted(first["per_class"].items(), key=lambda item: item[1])[:3]
+    worst = sorted(overall["per_class"].items(), key=lambda item: item[1])[:3]
     say(f"Weakest classes: {', '.join(f'{name} {share:.1%}' for name, share in worst)}.")
     say(f"Protocol {first['protocol']}; runs: {first['runs']}; test images: {result['test_images']:,}.")
+    if "verdict" in result:
+        say(f"Real images picked by {overall['selector']['name']}: {overall['selector']['mean']:.1%}.")
+        say(result["verdict"])
 
 
 def compared(result: Result) -> None:
@@ -104,7 +112,7 @@ def exported(result: Result) -> None:
     say(f"Wrote {result['examples']:,} images to {result['path']}.")
     if "card" in result:
         say(f"Dataset card: {result['card']}")
-    say(f"Dropped: {'; '.join(result['dropped'])}.")
+    say(f"Dropped: {'; '.join(result['dropped'])}." if result["dropped"] else "No pixel or label was changed.")
 
 
 def saved(result: Result) -> None:

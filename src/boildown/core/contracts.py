@@ -2,12 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 from torch import Generator, Tensor, nn
 
-from boildown.core.recipe import Recipe, quick_recipe
+from boildown.core.recipe import Recipe
 from boildown.core.settings import Settings, setting
 from boildown.core.task import Batch, Group, Loss, Shape, Task
 
@@ -29,7 +29,7 @@ class MethodSettings(Settings):
     final_lr: float = setting(0.0, "Share of the step size left at the end of its cosine.", at_least=0, at_most=1)
     whitening: str = setting(
         "auto",
-        "Whitening of colour images: gains per frequency, full ZCA with a relative or absolute ridge, or none.",
+        "Whitening of colour images: the protocol's, gains per frequency, ZCA with either kind of ridge, or none.",
         choices=("auto", "spectral", "zca", "zca-absolute", "none"),
     )
     clamp: bool = setting(True, "Keep pixels within the source's range.")
@@ -40,26 +40,22 @@ class MethodSettings(Settings):
     joint: bool = setting(True, "When adding classes to a memory, hold that fixed in the kernel beside them.")
     precision: str = setting("auto", "auto uses bf16 where it is native.", choices=("auto", "float32"))
 
-
-def _step_cost(task: Task) -> float:
-    """Roughly, beside a step for 100 images of 32 px."""
-    return task.values / task.shape[0] / 32**2 * (min(task.examples, 2000) + 200) / 300
-
-
-def affordable_steps(task: Task, steps: int) -> int:
-    """Scale the steps that suit 100 images of 32 px on bf16 hardware, so that no default run takes hours."""
-    on_cpu = task.hardware.device.type == "cpu"
-    slowness = (1 if task.hardware.bf16 or not on_cpu else 1.5) * max(1, _step_cost(task) / (4 if on_cpu else 100))
-    return max(steps // 8, round(steps / slowness))
+    @property
+    def changes_labels(self) -> bool:
+        return self.label_lr > 0
 
 
-def run_length(task: Task, steps: int, seconds: float | None) -> float:
-    """`Task.length`. It reads no clock, so that a resumed run gets the same answer."""
-    return steps / 3000 if seconds is None else seconds / 120 / max(1, _step_cost(task))
+class Footprint(NamedTuple):
+    """What one step holds at once, for predicting its memory."""
+
+    rows: int  # Synthetic images that pass through a network.
+    networks: int = 1  # How many networks' features stand side by side.
+    whole_kernel: bool = False  # Whether the system to solve is rows x rows even when there are fewer features.
+    kept_bytes: int = 0  # What `prepare` will add.
 
 
 class RealData(Protocol):
-    """The training split, whitened, as a method sees it outside `loss`."""
+    """The training split, prepared, as a method sees it outside `loss`."""
 
     @property
     def fingerprint(self) -> str: ...
@@ -78,6 +74,9 @@ class Space(Protocol):
 class Method(nn.Module, ABC):
     """A loss on the synthetic set. It holds mathematics only: no loop, device, logging or file."""
 
+    settings_type: ClassVar[type[MethodSettings] | None] = None  # If given, mistakes show before any data is read.
+    authors_protocol: ClassVar[str] = "plain"
+    mixes_networks: ClassVar[bool] = False  # Whether `network` may list several architectures.
     learns_labels: ClassVar[bool] = False  # Whether `loss` has a gradient for the targets.
     gives_scores: ClassVar[bool] = False  # Whether `loss` scores real examples for the loss sampler.
     fits_kernel: ClassVar[bool] = False  # Whether `loss` solves one system over all examples, which a memory can join.
@@ -89,6 +88,10 @@ class Method(nn.Module, ABC):
         self.task = task
 
     @classmethod
+    def default_protocol(cls, preset: str) -> str:
+        return cls.authors_protocol
+
+    @classmethod
     def fast(cls, task: Task) -> MethodSettings:
         """Our recipe, tuned for accuracy per second."""
         return MethodSettings()
@@ -97,11 +100,6 @@ class Method(nn.Module, ABC):
     def paper(cls, task: Task) -> MethodSettings:
         """The authors' recipe."""
         return cls.fast(task)
-
-    @classmethod
-    def paper_form(cls, task: Task) -> Mapping[str, Any]:
-        """Settings of the form that belong to the authors' recipe."""
-        return {}
 
     @abstractmethod
     def loss(self, synthetic: Batch, real: Batch, rng: Generator) -> Loss:
@@ -129,8 +127,11 @@ class Method(nn.Module, ABC):
         return synthetic.target
 
     def recipe(self, examples: int) -> Recipe:
-        """The training that the set is made for."""
-        return replace(quick_recipe(self.task.shape[0]), flip=self.task.mirror_safe)
+        """The training that the set is made for: the protocol's, with anything that the method has learned of it."""
+        return self.task.protocol.recipe
+
+    def footprint(self, examples: int) -> Footprint:
+        return Footprint(examples)
 
     def predictor(self, synthetic: Batch, rng: Generator) -> Callable[[Tensor], Tensor] | None:
         """For kernel methods, the classifier that needs no network training."""
@@ -141,6 +142,7 @@ class Form(nn.Module, ABC):
     """How the budget is spent: the stored values, and the examples that they decode to."""
 
     settings_type: ClassVar[type[Settings]] = Settings
+    compact: ClassVar[bool] = True  # Whether it holds more examples than its budget would as plain images.
 
     def __init__(self, settings: Any, task: Task, space: Space, start: Tensor) -> None:
         """`start` holds `starts(...)` images of each class in turn, on the pixel scale."""
@@ -150,11 +152,6 @@ class Form(nn.Module, ABC):
     @classmethod
     def preset(cls, name: str, task: Task) -> Settings:
         return cls.settings_type()
-
-    @classmethod
-    def paper_method(cls, method: str, task: Task) -> Mapping[str, Any]:
-        """Settings of the method that the form's authors changed."""
-        return {}
 
     @classmethod
     @abstractmethod
@@ -188,6 +185,14 @@ class Form(nn.Module, ABC):
 
     def clamp(self, low: float, high: float) -> None:
         """Move the decoded pixels into a range, if the form can."""
+
+    def assign(self, images: Tensor) -> bool:
+        """Take on `images` exactly, and return True, if the form can hold any image."""
+        return False
+
+    def final_codes(self, keep: Callable[[Tensor], Tensor]) -> dict[str, Tensor]:
+        """The codes to store. `keep` is what the protocol does to pixels, for codes that are pixels."""
+        return self.codes()
 
     def penalty(self, synthetic: Batch, rng: Generator) -> Tensor | None:
         return None

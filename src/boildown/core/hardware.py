@@ -26,10 +26,13 @@ class Hardware:
     def detect(device: str = "auto", precision: str = "auto") -> "Hardware":
         """Use bf16 only where it is native: emulated, it is hundreds of times slower than float32."""
         chosen = _device(str(device))
-        _keep_freed_memory()
         return Hardware(chosen, precision == "auto" and _has_bf16(chosen), World.current())
 
-    def memory(self) -> float:
+    def describe(self) -> str:
+        where = torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else "the CPU"
+        return f"{where}, in {'bf16' if self.bf16 else 'float32'}"
+
+    def total_bytes(self) -> float:
         """Bytes that the device has in all, or that a container allows."""
         if self.device.type == "cuda":
             return torch.cuda.get_device_properties(self.device).total_memory
@@ -59,7 +62,7 @@ def autocast(device: torch.device, bf16: bool) -> AbstractContextManager[object]
 
 
 @cache
-def _keep_freed_memory() -> None:
+def keep_freed_memory() -> None:
     """Stop glibc handing each step's buffers back to the kernel: faulting them in again costs a fifth of a step."""
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         trim_threshold, mmap_threshold = -1, -3  # From malloc.h.

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self, TypeVar
 
-from boildown.core.errors import InputError
+from boildown.core.errors import InputError, choose
 
 T = TypeVar("T")
 
@@ -37,8 +37,17 @@ class Settings:
             object.__setattr__(self, spec.name, value)
 
     def updated(self, changes: Mapping[str, Any]) -> Self:
-        """Return a copy with those of `changes` that are fields of this class."""
-        return replace(self, **{f.name: changes[f.name] for f in fields(self) if f.name in changes})
+        """Return a copy with `changes`, all of which must be fields of this class."""
+        for key in changes:
+            choose("setting", key, self.values())
+        return replace(self, **changes)
+
+    def values(self) -> dict[str, Any]:
+        return {spec.name: getattr(self, spec.name) for spec in fields(self)}
+
+    def own(self, changes: Mapping[str, Any]) -> dict[str, Any]:
+        """Those of `changes` that belong to this class."""
+        return {key: changes[key] for key in self.values() if key in changes}
 
 
 def _convert(name: str, value: Any, kind: type) -> Any:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from boildown.core.hardware import Hardware, onto
+from boildown.core.protocol import Protocol
 
 Shape = tuple[int, int, int]
 NetworkFactory = Callable[[], nn.Module]
@@ -16,19 +17,23 @@ NetworkFactory = Callable[[], nn.Module]
 
 @dataclass(frozen=True)
 class Task:
-    """What presets may depend on: the data's shape and the budget, never its name."""
+    """What presets may depend on: the data's shape, the budget and the protocol, never the data's name."""
 
     shape: Shape
     counts: tuple[int, ...]  # Training images in each class.
     ipc: int
     hardware: Hardware
+    protocol: Protocol
     seed: int = 0
-    mirror_safe: bool = False  # Whether a mirrored image still looks like its class.
     factories: dict[str, NetworkFactory] = field(default_factory=dict)  # The user's own networks, by name.
-    starts: int = 0  # Images that the form starts from. A compact form holds more than `examples`.
+    start_images: int = 0  # How many the form starts from. A compact form holds more than `examples`.
     growing: bool = False  # Whether the set will be joined by other classes.
     remembered: int = 0  # Classes that only a fixed memory holds. They are numbered after the data's.
-    length: float = 0.0  # What --time or --steps allows, in runs of about two minutes; 0 if neither is given.
+
+    @property
+    def mirror(self) -> bool:
+        """Whether training on the set mirrors its images. Planning allows that only if the classes survive it."""
+        return self.protocol.recipe.flip
 
     @property
     def outputs(self) -> int:
@@ -56,7 +61,7 @@ class Task:
 
 @dataclass(frozen=True)
 class Batch:
-    """Real or synthetic examples, whitened."""
+    """Real or synthetic examples, prepared as networks see them."""
 
     x: Tensor  # [n, C, H, W]
     target: Tensor  # [n, classes], centred on zero

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from boildown.core.files import atomic
 
 # safetensors writes several metadata keys in no fixed order, so everything goes under one.
 _KEY = "boildown"
+Upgrade = Callable[[dict[str, Any]], dict[str, Any]]
 
 
 def write(path: Path, kind: str, version: int, content: Mapping[str, Any]) -> None:
@@ -33,8 +34,11 @@ def write(path: Path, kind: str, version: int, content: Mapping[str, Any]) -> No
         temporary.chmod(mode)
 
 
-def read(path: Path, kind: str, version: int) -> dict[str, Any]:
-    """Return what `write` was given, or refuse a foreign, newer or damaged file."""
+def read(path: Path, kind: str, version: int, upgrades: Mapping[int, Upgrade] | None = None) -> dict[str, Any]:
+    """Return what `write` was given, or refuse a foreign, newer or damaged file.
+
+    `upgrades` maps each older version that can be read to a function that brings its content up to date.
+    """
     foreign = f"{path} is not a boildown {kind}, or is damaged"
     remedy = "Use a whole file that boildown wrote."
     if not path.is_file():
@@ -47,13 +51,17 @@ def read(path: Path, kind: str, version: int) -> dict[str, Any]:
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
     except (SafetensorError, OSError, ValueError) as error:
         raise InputError(f"{foreign}: {error}. {remedy}") from error
-    if header.get("version") != version:
+    upgrades = {**(upgrades or {}), version: dict}
+    if header.get("version") not in list(upgrades):
         raise InputError(
             f"{path} has format version {header.get('version')}, and this boildown reads {version}. Upgrade boildown."
         )
     if header.pop("sha256", None) != _checksum(header, tensors):
         raise InputError(f"{path} is damaged: its checksum does not match. {remedy}")
-    return _join(header["content"], tensors)
+    try:
+        return upgrades[header["version"]](_join(header["content"], tensors))
+    except (KeyError, TypeError, AttributeError) as error:
+        raise InputError(f"{foreign}: {error!r}. {remedy}") from error
 
 
 def _split(value: Any, name: str, tensors: dict[str, Tensor]) -> Any:

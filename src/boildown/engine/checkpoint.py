@@ -15,7 +15,7 @@ from boildown.core.errors import InputError
 from boildown.core.files import remove_leftovers
 from boildown.core.world import ALONE, World
 
-_VERSION = 1
+_VERSION = 2
 
 
 class Checkpoint:
@@ -40,7 +40,7 @@ class Checkpoint:
         before = saved["identity"]
         changed = [
             f"the {name}"
-            if name in ("data", "memory", "backbone")
+            if name in ("data", "memory", "preparation")
             else f"{name} (was {before.get(name)!r}, now {self.identity.get(name)!r})"
             for name in {**before, **self.identity}
             if before.get(name) != self.identity.get(name)

@@ -13,7 +13,6 @@ from boildown.core.progress import announce
 from boildown.core.randomness import stream
 from boildown.core.recipe import cosine
 from boildown.data.dataset import Split
-from boildown.forms.pixels import Pixels
 from boildown.ops.likeness import CROWD, closest, copy_excess
 from boildown.ops.optimiser import Optimiser
 from boildown.ops.whitening import dct, inverse_dct
@@ -59,8 +58,7 @@ def _disguised(images: Tensor, near: Tensor, margin: float, rng: Generator) -> T
 
 
 def _imitate(form: Form, images: Tensor) -> None:
-    if isinstance(form, Pixels):
-        form.assign(images)
+    if form.assign(images):
         return
     optimiser = Optimiser("adam", form.parameter_groups(0.1), momentum=0.8)
     for step in range(_FITTING_STEPS):

@@ -16,10 +16,9 @@ from boildown.core.task import Batch, Group, centred_targets
 from boildown.core.world import ALONE
 from boildown.engine.history import History
 from boildown.engine.memory import replayed, some_of
-from boildown.ops.augment import augment
+from boildown.ops.augment import draw_view
 from boildown.ops.optimiser import Optimiser
-from boildown.training.backbone import Backbone
-from boildown.training.stream import RealStream
+from boildown.training.real import RealBatches
 
 _MOST_FAILURES = 20  # Steps in a row without a finite gradient.
 _UNREAD_STEPS = 20  # Steps that the host may run ahead of a GPU.
@@ -38,7 +37,7 @@ class Distiller(nn.Module):
         self,
         method: Method,
         form: Form,
-        real: RealStream,
+        real: RealBatches,
         settings: MethodSettings,
         pixel_range: tuple[float, float],
         memory: Batch | None = None,
@@ -61,7 +60,7 @@ class Distiller(nn.Module):
         self.targets = nn.Parameter(rows, requires_grad=settings.label_lr > 0)
         groups = form.parameter_groups(settings.image_lr) + method.parameter_groups()
         groups += [([self.targets], settings.label_lr)] if settings.label_lr else []
-        self.optimiser = Optimiser(settings.optimiser, groups, settings.momentum, decay=settings.decay)
+        self.optimiser = Optimiser(settings.optimiser, groups, settings.momentum, shrinkage=settings.decay)
 
     def get_extra_state(self) -> dict[str, Any]:
         return {"steps": self.steps, "failures": self.failures, "sampler": self.real.sampler.state_dict()}
@@ -71,26 +70,30 @@ class Distiller(nn.Module):
         self.real.sampler.load_state_dict(state["sampler"])
 
     def synthetic(self) -> Batch:
-        return Batch.of(self.form(), self.labels, self.targets.repeat_interleave(self.form.examples_per_label(), dim=0))
+        """The examples as the protocol will keep them. Gradients pass through its rounding as if there were none."""
+        x, protocol = self.form(), self.task.protocol
+        if protocol.eight_bit:
+            x = x + (self.form.whiten(protocol.as_kept(self.form.unwhiten(x.detach()), self.pixel_range)) - x.detach())
+        return Batch.of(x, self.labels, self.targets.repeat_interleave(self.form.examples_per_label(), dim=0))
 
-    def encoded(self, x: Tensor, rng: Generator | None = None) -> Tensor:
-        """Take whitened images through the frozen backbone if there is one, augmented if there is an `rng`."""
-        if not isinstance(backbone := self.real.front, Backbone):
-            return x
-        return backbone(self.form.unwhiten(x if rng is None else augment(x, "frepo", self.task.mirror_safe, rng)))
+    def seen(self, x: Tensor, rng: Generator | None = None) -> Tensor:
+        """The form's output as networks get it. With an `rng`, what a method could not augment later is augmented."""
+        view = draw_view("none" if rng is None else "frepo", self.task.mirror, len(x), rng or Generator())
+        return self.real.preparation.from_space(x, view)
 
     def step(self, progress: float) -> None:
         """Take one step at `progress`, from 0 to 1, through the schedule."""
         everything = self.synthetic()
         decoded = self._affordable(everything, self._rng("examples"))
-        decoded = replace(decoded, x=self.encoded(decoded.x, self._rng("backbone")))
+        decoded = replace(decoded, x=self.seen(decoded.x, self._rng("preparation")))
         # Cut the graph here: decode once, and free each group's graph as it ends.
         x, target = (part.detach().requires_grad_(part.requires_grad) for part in (decoded.x, decoded.target))
         total = self._differentiate(replace(decoded, x=x, target=target))
         pairs = [(decoded.x, x.grad), (decoded.target, target.grad)]
-        carrier = sum((output * gradient).sum() for output, gradient in pairs if gradient is not None)
+        # A sum whose gradient is the one just found takes it back through the form.
+        linear = sum((output * gradient).sum() for output, gradient in pairs if gradient is not None)
         penalty = self.form.penalty(everything, self._rng("penalty"))
-        torch.as_tensor(carrier if penalty is None else carrier + penalty).backward(inputs=self.optimiser.learned)
+        torch.as_tensor(linear if penalty is None else linear + penalty).backward(inputs=self.optimiser.learned)
         # A gradient whose square overflows would freeze Adam, so it counts as not finite.
         usable = sum((part.square().sum() for part in [x.detach(), *self.optimiser.gradients()]), total).isfinite()
         self.optimiser.step(cosine(progress, self.settings.final_lr), usable)
@@ -98,7 +101,7 @@ class Distiller(nn.Module):
         with torch.no_grad():
             updated = self.synthetic().detach()
         self.form.advance(updated, self._rng("form"))
-        seen = decoded.detach() if isinstance(self.real.front, Backbone) else updated  # Spares a pass of the backbone.
+        seen = decoded.detach() if self.real.preparation.costly else updated  # Spares a second pass.
         self.method.advance(seen.joined(self.memory), self.steps, self._rng("method"))
         self.steps += 1
         self._unread.append(total.where(usable, torch.nan))
@@ -178,7 +181,7 @@ class Distiller(nn.Module):
             self.form.clamp(*self.pixel_range)
 
     def _diverged(self) -> Diverged:
-        rates = {name: getattr(self.settings, name) for name in dir(self.settings) if name.endswith("_lr")}
+        rates = {name: rate for name, rate in self.settings.values().items() if name.endswith("_lr")}
         others = ", ".join(name for name, rate in rates.items() if rate and name not in ("image_lr", "final_lr"))
         return Diverged(
             f"The run diverged by step {self.steps}, and nothing was saved. Lower the step size, as in "

@@ -9,7 +9,7 @@ from boildown.core.task import Batch, Task, centred_targets
 from boildown.ops.augment import augment
 from boildown.sets.distilled import DistilledSet
 from boildown.sets.merging import widened
-from boildown.training.stream import Front
+from boildown.training.preparation import Preparation
 
 _LEAST_RECALLED = 100
 
@@ -19,9 +19,9 @@ def all_classes(new: list[str], memory: DistilledSet | None) -> list[str]:
     return list(dict.fromkeys(new + (memory.classes if memory else [])))
 
 
-def as_batch(memory: DistilledSet, classes: list[str], front: Front) -> Batch:
-    labels, targets = widened(memory, classes)
-    return Batch.of(front(memory.images.to(front.device)), labels.to(front.device), targets.to(front.device))
+def as_batch(memory: DistilledSet, classes: list[str], preparation: Preparation) -> Batch:
+    images, labels, targets = (part.to(preparation.device) for part in (memory.images, *widened(memory, classes)))
+    return Batch.of(preparation(images), labels, targets)
 
 
 def some_of(memory: Batch, new: int, rng: Generator) -> Batch:
@@ -32,5 +32,5 @@ def some_of(memory: Batch, new: int, rng: Generator) -> Batch:
 def replayed(memory: Batch, task: Task, real: int, rng: Generator) -> Batch:
     """Stand-ins for the earlier classes' real images, which are gone. Without them, new classes take over."""
     drawn = memory[torch.randint(len(memory), (max(1, real // 2),), generator=rng)]
-    x = augment(augment(drawn.x, "frepo", task.mirror_safe, rng), "frepo", task.mirror_safe, rng)
+    x = augment(augment(drawn.x, "frepo", task.mirror, rng), "frepo", task.mirror, rng)
     return replace(drawn, x=x, target=centred_targets(drawn.label, task.outputs))

@@ -14,7 +14,7 @@ _RUNTIME_BYTES = 450 << 20  # Python, torch and what the allocator keeps.
 
 
 class Needs(NamedTuple):
-    memory: int
+    peak: int  # Bytes of memory.
     file: int
     checkpoint: int
 
@@ -32,26 +32,25 @@ def estimate(plan: Plan, method: Method | None) -> Needs:
         return Needs(_RUNTIME_BYTES + 3 * stored + 12 * max(task.counts) * min(task.values, 2048), stored, 0)
     seen = method.task
     networks = [module for module in method.modules() if isinstance(module, Network)]
-    features = sum(n.head.in_features for n in networks[: getattr(settings, "networks", 1)]) or seen.values
-    decoded = task.starts
-    used = min(decoded, max(settings.max_examples, task.classes) if settings.max_examples else decoded)
-    used = max(used + min(used, len(plan.memory or ())), getattr(settings, "least_rows", 0))
-    used *= (1 + getattr(settings, "flip", False)) * (1 + getattr(settings, "keep_plain", False))
+    decoded = task.start_images
+    examples = min(decoded, max(settings.max_examples, task.classes) if settings.max_examples else decoded)
+    step = method.footprint(examples + min(examples, len(plan.memory or ())))
+    used, features = step.rows, sum(n.head.in_features for n in networks[: step.networks]) or seen.values
     real = max(min(g.real * (len(g.classes) if g.draw == "per-class" else 1), sum(task.counts)) for g in method.groups)
     state = sum(tensor.nbytes for tensor in (*method.parameters(), *method.buffers()))
-    memory = _RUNTIME_BYTES + state + 4 * stored + 4 * decoded * (6 * task.values + 3 * task.outputs)
+    memory = _RUNTIME_BYTES + state + step.kept_bytes + 4 * stored + 4 * decoded * (6 * task.values + 3 * task.outputs)
     memory += 4 * (real + used) * (3 * seen.values + 2 * features)
     memory += max((network.working_bytes(used, task.hardware.device.type == "cpu") for network in networks), default=0)
     if method.fits_kernel:
-        side = used if getattr(settings, "kernel", None) else min(used, features)  # KIP has no smaller system.
+        side = used if step.whole_kernel else min(used, features)
         memory += 8 * (4 * side**2 + 3 * used * features + 3 * (used + features) * task.outputs)
     return Needs(memory, stored, state + 3 * stored)
 
 
 def refuse_if_too_large(needs: Needs, plan: Plan, output: Path | None) -> None:
-    if needs.memory > (memory := plan.task.hardware.memory()):
+    if needs.peak > (memory := plan.task.hardware.total_bytes()):
         raise InputError(
-            f"This run needs about {needs.memory / 1e9:.1f} GB of memory, and {plan.task.hardware.device} has "
+            f"This run needs about {needs.peak / 1e9:.1f} GB of memory, and {plan.task.hardware.device} has "
             f"{memory / 1e9:.1f}. Lower --ipc or --size, or the settings max_examples, real_batch or width."
         )
     if output is None:

@@ -1,14 +1,12 @@
 """Everything that decides a run, checked before any work is done."""
 
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import dataclass
 
 from boildown.core.contracts import Form, Method, MethodSettings
 from boildown.core.settings import Settings
 from boildown.core.task import Task
-from boildown.networks.pretrained import is_backbone
 from boildown.sets.distilled import DistilledSet
-from boildown.training.backbone import Backbone
+from boildown.sets.record import RunRecord
 
 
 @dataclass(frozen=True)
@@ -25,23 +23,24 @@ class Plan:
     changed: tuple[str, ...] = ()  # Settings that the user gave.
     memory: DistilledSet | None = None  # Earlier classes, if they are held fixed in the kernel.
 
-    def backbone(self, pixel_range: tuple[float, float]) -> Backbone | None:
-        name, task = self.settings.network, self.task
-        return Backbone(name, task.factories, pixel_range, task.hardware) if is_backbone(name) else None
-
-    def record(self) -> dict[str, Any]:
+    def record(self, steps: int = 0) -> RunRecord:
         """What a set or a checkpoint remembers of its plan."""
-        settings = asdict(self.settings) | asdict(self.form_settings)
+        task, settings = self.task, self.settings.values() | self.form_settings.values()
         if self.method is None:
-            settings = {
-                key: settings[key] for key in ("features", "network") if key != "network" or key in self.changed
-            }
-        elif self.seconds is not None:
-            del settings["steps"]
-        choices: dict[str, Any] = {"method": self.method_name, "form": self.form_name, "preset": self.preset}
-        choices["growing"] = self.task.growing
-        choices |= {
-            "changed": sorted(set(self.changed) - {"steps"}),
-            "starts": self.form.starts(self.form_settings, self.task),
-        }
-        return choices | {"ipc": self.task.ipc, "seed": self.task.seed, "time": self.seconds, "settings": settings}
+            settings = {key: settings[key] for key in settings if key == "features" or key in self.changed}
+        if self.method is None or self.seconds is not None:
+            settings.pop("steps", None)
+        return RunRecord(
+            method=self.method_name,
+            form=self.form_name,
+            preset=self.preset,
+            protocol=task.protocol.name,
+            ipc=task.ipc,
+            seed=task.seed,
+            growing=task.growing,
+            time=self.seconds,
+            starts=task.start_images // task.classes,
+            settings=settings,
+            changed=sorted(set(self.changed) - {"steps"}),
+            steps=steps,
+        )

@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from boildown.data.dataset import Data
+from boildown.engine.building import build
 from boildown.engine.needs import estimate
+from boildown.engine.packaging import selected
 from boildown.engine.plan import Plan
-from boildown.engine.run import build, closing_seconds, select
+from boildown.engine.run import closing_seconds
 
 _STEPS, _ENOUGH_SECONDS = 24, 3.0
 
@@ -17,7 +19,7 @@ def rehearse(plan: Plan, data: Data, output: Path | None, reading_seconds: float
     """Predict the time up to the saved file, the peak memory and the disk."""
     started, world = time.monotonic(), plan.task.hardware.world
     if plan.method is None:
-        small = select(plan, data)
+        small = selected(plan, data)
         seconds, steps, pace, cache = time.monotonic() - started + reading_seconds, 0, 0.0, 0
         needs, examples = estimate(plan, None), len(small)
     else:
@@ -41,7 +43,7 @@ def rehearse(plan: Plan, data: Data, output: Path | None, reading_seconds: float
         "seconds_per_step": pace,
         "examples": examples,
         "stored_values": plan.task.examples * plan.task.values,
-        "memory_bytes": needs.memory,
+        "memory_bytes": needs.peak,
         "disk_bytes": needs.disk + cache,
         "file_bytes": needs.file,
     }

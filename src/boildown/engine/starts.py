@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import torch
-from torch import Generator, Tensor
+from torch import Generator, Tensor, nn
 from torch.nn import functional
 
 from boildown.core.contracts import Selection
@@ -17,16 +17,16 @@ from boildown.core.task import Task
 from boildown.data.dataset import Split
 from boildown.engine.copies import neighbours
 from boildown.inits import INITS, SELECTORS, select_members
-from boildown.networks.pretrained import is_backbone
 from boildown.ops.likeness import copy_excess
 from boildown.ops.whitening import Whitening
 from boildown.sets.distilled import DistilledSet
-from boildown.training.backbone import Backbone
-from boildown.training.preprocessing import fit_whitening
-from boildown.training.stream import Examples
+from boildown.training.preparation import Preparation, Whitened
+from boildown.training.real import Examples
+from boildown.training.statistics import fit_whitening
 from boildown.training.trainer import Trainer
 
 _MOST_PIXEL_FEATURES = 1024
+_CHUNK_VALUES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -51,16 +51,12 @@ def _pixel_features(images: Tensor) -> Tensor:
     return (functional.avg_pool2d(images, block, ceil_mode=True) if block > 1 else images).flatten(1)
 
 
-def _network_features(split: Split, task: Task, whitening: Whitening) -> Callable[[Tensor], Tensor]:
+def _network_features(examples: Examples, task: Task) -> Callable[[Tensor], Tensor]:
     """The features of a narrow network after a short training on the real data."""
-    recipe, rng = (
-        Recipe(loss="ce", lr=3e-3, steps=200, batch=64, warmup=20, schedule="cosine"),
-        stream(task.seed, "embed"),
-    )
-    device, trainer = task.hardware.device, Trainer.for_task(recipe, task, rng)
-    on_device = Whitening(whitening.state_dict()).to(device)
-    trainer.fit(Examples(split, on_device).take, len(split), rng, "features for selection")
-    return lambda images: trainer.network.embed(on_device(images.to(device))).cpu()
+    recipe = Recipe(loss="ce", lr=3e-3, steps=200, batch=64, warmup=20, schedule="cosine")
+    trainer = Trainer.for_task(recipe, task, rng := stream(task.seed, "embed"))
+    trainer.fit(examples.take, len(examples), rng, "features for selection")
+    return trainer.network.embed
 
 
 @dataclass(frozen=True)
@@ -69,9 +65,9 @@ class Starts:
 
     split: Split
     task: Task
-    whitening: Whitening
+    whitening: Whitening  # For inits, which work on the CPU. Selectors do not use it.
+    preparation: Preparation
     features: str
-    backbone: Backbone | None = None
 
     def images(self, init: str, count: int) -> Tensor:
         """Return `count` images of each class in turn."""
@@ -87,12 +83,11 @@ class Starts:
         return Selection(torch.cat(indices), torch.cat(weights))
 
     def _embedding(self) -> Callable[[Tensor], Tensor]:
-        if self.backbone and self.features == "network":
-            stored = self.backbone.features_of(self.split)
-            return lambda index: torch.from_numpy(stored[index.numpy()]).flatten(1)
-        pixels = self.features == "pixels"
-        embed = _pixel_features if pixels else _network_features(self.split, self.task, self.whitening)
-        return lambda index: torch.cat([embed(chunk) for chunk in self.split.chunks(index)])
+        if self.features == "pixels":
+            return lambda index: torch.cat([_pixel_features(chunk) for chunk in self.split.chunks(index)])
+        examples, step = Examples(self.split, self.preparation), max(1, _CHUNK_VALUES // self.task.values)
+        embed = nn.Flatten() if self.task.protocol.backbone else _network_features(examples, self.task)
+        return lambda index: torch.cat([embed(examples.inputs(rows)).cpu() for rows in index.split(step)])
 
     def _classes(self) -> Iterator[tuple[ClassMembers, Generator]]:
         embed = self._embedding()
@@ -103,20 +98,19 @@ class Starts:
 
 def _as_before(small: DistilledSet, split: Split) -> Starts | None:
     """The starts of the run that made a set, if `split` is what it was made from."""
-    made = small.made_with
-    settings = made.get("settings", {})
-    if "preset" not in made or small.origin.fingerprints != [split.fingerprint] or is_backbone(small.recipe.network):
+    if not small.run or small.origin.fingerprints != [split.fingerprint] or small.protocol.backbone:
         return None
-    task = Task(small.shape, tuple(map(len, split.members)), made["ipc"], Hardware.detect("cpu"), made["seed"])
-    return Starts(split, task, fit_whitening(split, settings.get("whitening", "spectral")), settings["features"])
+    run, counts = small.run, tuple(map(len, split.members))
+    task = Task(small.shape, counts, run.ipc, Hardware.detect("cpu"), small.protocol, run.seed)
+    whitening = fit_whitening(split, kind := run.settings.get("whitening", small.protocol.whitening))
+    return Starts(split, task, whitening, Whitened(whitening, kind), run.settings["features"])
 
 
 def starting_rows(small: DistilledSet, split: Split) -> Tensor:
     """The indices of the real images that a set was picked from or started from, as far as they can be told."""
-    made = small.made_with
-    selector = made.get("settings", {}).get("init", made["method"])
-    starts = _as_before(small, split) if selector in SELECTORS else None
-    return starts.selected(selector, made["starts"]).indices if starts else torch.arange(0)
+    if not (small.run and small.run.init in SELECTORS and (starts := _as_before(small, split))):
+        return torch.arange(0)
+    return starts.selected(small.run.init, small.run.starts).indices
 
 
 def starts_again(small: DistilledSet, split: Split) -> list[Tensor] | None:
@@ -124,8 +118,7 @@ def starts_again(small: DistilledSet, split: Split) -> list[Tensor] | None:
 
     The file does not hold them, and those that copy a training image are left out: both get shared.
     """
-    init = small.made_with.get("settings", {}).get("init")
-    if not (starts := init and _as_before(small, split)):
+    if not (small.run and small.run.method not in SELECTORS and (starts := _as_before(small, split))):
         return None
-    images = starts.images(init, small.made_with["starts"]).chunk(len(small.classes))
+    images = starts.images(small.run.init, small.run.starts).chunk(len(small.classes))
     return [own[copy_excess(own, neighbours(own, split, c)) <= 0] for c, own in enumerate(images)]

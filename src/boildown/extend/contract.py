@@ -15,9 +15,9 @@ from boildown.core.contracts import Method
 from boildown.core.randomness import stream
 from boildown.core.task import Shape
 from boildown.data.dataset import Data
+from boildown.engine.building import build
 from boildown.engine.checkpoint import Checkpoint
 from boildown.engine.loop import Distiller
-from boildown.engine.run import build
 
 
 def check_method(
@@ -26,6 +26,7 @@ def check_method(
     *,
     form: str = "pixels",
     preset: str = "fast",
+    protocol: str | None = None,
     shape: Shape = (3, 8, 12),
     ipc: int = 2,
 ) -> None:
@@ -36,14 +37,16 @@ def check_method(
     overrides = {"width": 8, **(settings or {})}
 
     def fresh() -> Distiller:
-        return _distiller(Request.of(ipc, None, method, form, preset, False, dict(overrides), 0, "cpu"), method, data)
+        return _distiller(
+            Request.of(ipc, method, overrides, form=form, preset=preset, protocol=protocol, device="cpu"), method, data
+        )
 
     with tempfile.TemporaryDirectory() as folder:
         _check_loss_is_pure(fresh())
         _check_resume(fresh(), fresh(), Checkpoint(Path(folder, "resume"), {}))
         path = Path(folder, "set.safetensors")
         options: dict[str, Any] = {"method": method, "form": form, "preset": preset, "set": overrides, "device": "cpu"}
-        small = distill(data, path, ipc=ipc, steps=2, check=False, **options)
+        small = distill(data, path, ipc=ipc, steps=2, protocol=protocol, check=False, **options)
         _require(_same(load(path).images, small.images), "a saved set must load to the same images")
         _require(small.stored_values <= ipc * 3 * small.images[0].numel(), "the set must keep to its budget")
 

@@ -32,9 +32,10 @@ class Adversary(nn.Module):
         )
         self.optimiser = Optimiser("sgd", [(list(self.network.parameters()), 1e-3)], momentum=0.9)
         self.network.frozen()
+        self.mirror = task.mirror
 
     def _look(self, views: Tensor, rng: Generator) -> tuple[Tensor, Tensor]:
-        features = self.network.embed(augment(views, "dsa", True, rng))
+        features = self.network.embed(augment(views, "dsa", self.mirror, rng))
         first, second = features.chunk(2)
         return features, functional.cosine_similarity(first, second).mean()
 

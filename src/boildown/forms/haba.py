@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, final
+from typing import final
 
 import torch
 from torch import Generator, Tensor, nn
@@ -82,17 +82,6 @@ class HaBa(Form):
         # What whole bases leave of the budget buys more hallucinators.
         per_base, least = _costs(HaBaSettings(), task)
         return HaBaSettings(hallucinators=min(4, 2 + (task.examples * task.values - least) % per_base // (least // 2)))
-
-    @classmethod
-    def paper_method(cls, method: str, task: Task) -> Mapping[str, Any]:
-        if method != "mtt":
-            return {}
-        return {
-            "steps": 15_000,
-            "image_lr": 100.0,
-            "momentum": 0.95,
-            "student_batch": task.classes * max(1, task.ipc - 1),
-        }
 
     @classmethod
     def starts(cls, settings: HaBaSettings, task: Task) -> int:

@@ -1,6 +1,6 @@
 """Plain images, one stored value for each pixel."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import final
 
@@ -25,6 +25,7 @@ class Pixels(Form):
     """Learns the images in whitened space, where every frequency moves at a fair pace."""
 
     settings_type = PixelSettings
+    compact = False
 
     def __init__(self, settings: PixelSettings, task: Task, space: Space, start: Tensor) -> None:
         super().__init__(settings, task, space, start)
@@ -55,6 +56,10 @@ class Pixels(Form):
         self.whitened.add_(self.whiten(self.codes()["images"].clamp(low, high)) - self())
 
     @torch.no_grad()
-    def assign(self, images: Tensor) -> None:
+    def assign(self, images: Tensor) -> bool:
         self.mixing = None
         self.whitened.copy_(self.whiten(images))
+        return True
+
+    def final_codes(self, keep: Callable[[Tensor], Tensor]) -> dict[str, Tensor]:
+        return {"images": keep(self.codes()["images"])}

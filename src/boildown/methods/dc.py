@@ -8,10 +8,11 @@ import torch
 from torch import Generator, Tensor
 from torch.nn import functional
 
-from boildown.core.contracts import Method, MethodSettings, affordable_steps
-from boildown.core.recipe import AUGMENTATIONS, Recipe, dc_recipe
+from boildown.core.contracts import Method, MethodSettings
+from boildown.core.recipe import AUGMENTATIONS, dc_recipe
 from boildown.core.settings import setting
 from boildown.core.task import Batch, Group, Loss, Task
+from boildown.methods.cost import affordable_steps
 from boildown.ops.augment import View, draw_view
 from boildown.training.pool import ModelPool
 
@@ -35,6 +36,7 @@ def gradient_distance(ours: Sequence[Tensor], theirs: Sequence[Tensor]) -> Tenso
 class GradientMatching(Method):
     """DC and DSA differ only in their settings."""
 
+    settings_type, authors_protocol = GradientSettings, "dc"
     gives_scores = True
     siamese: ClassVar[str]
 
@@ -50,15 +52,14 @@ class GradientMatching(Method):
             weight_decay=0.0,
             epochs=settings.inner,
             augment=settings.augment,
+            flip=task.mirror,
         )
         self.pool = ModelPool(inner, task, size=1, lifetime=settings.outer - 1)
 
     @classmethod
     def fast(cls, task: Task) -> GradientSettings:
         steps = affordable_steps(task, 250)
-        return GradientSettings(
-            steps=steps, network="convnet", whitening="none", augment=cls.siamese, outer=min(task.ipc, 10)
-        )
+        return GradientSettings(steps=steps, network="convnet", augment=cls.siamese, outer=min(task.ipc, 10))
 
     @classmethod
     def paper(cls, task: Task) -> GradientSettings:
@@ -71,7 +72,6 @@ class GradientMatching(Method):
             image_lr=0.1,
             momentum=0.5,
             final_lr=1.0,
-            whitening="none",
             clamp=False,
             init="noise" if cls.siamese == "none" else "random",
             max_examples=0,
@@ -98,7 +98,7 @@ class GradientMatching(Method):
         return total, torch.cat(errors).detach()
 
     def loss(self, synthetic: Batch, real: Batch, rng: Generator) -> Loss:
-        view = draw_view(self.settings.augment, True, 1, rng)
+        view = draw_view(self.settings.augment, self.task.mirror, 1, rng)
         # Biases and norm terms do not count in the distance, so their gradients are never computed.
         weights: list[Tensor] = [w.requires_grad_() for w in self.pool.current.parameters() if w.ndim > 1]
         theirs, scores = self._gradient(real, view, weights)
@@ -107,9 +107,6 @@ class GradientMatching(Method):
 
     def advance(self, synthetic: Batch, step: int, rng: Generator) -> None:
         self.pool.age(synthetic, rng)
-
-    def recipe(self, examples: int) -> Recipe:
-        return replace(dc_recipe(), augment="none", epochs=300) if self.settings.augment == "none" else dc_recipe()
 
 
 @final

@@ -6,13 +6,13 @@ from typing import final
 import torch
 from torch import Generator
 
-from boildown.core.contracts import Method, MethodSettings, affordable_steps
-from boildown.core.recipe import AUGMENTATIONS, Recipe, dc_recipe
+from boildown.core.contracts import Method, MethodSettings
+from boildown.core.recipe import AUGMENTATIONS, Recipe
 from boildown.core.settings import setting
-from boildown.core.task import Batch, Group, Loss, Task
-from boildown.core.world import ALONE
+from boildown.core.task import Batch, Loss, Task
+from boildown.methods.cost import affordable_steps
 from boildown.ops.augment import draw_view
-from boildown.ops.sharding import shared_rows
+from boildown.ops.sharding import Sharing
 from boildown.training.pool import ModelPool
 
 _CLASSES_TOGETHER = 10
@@ -26,23 +26,18 @@ class DMSettings(MethodSettings):
 
 @final
 class DM(Method):
+    settings_type, authors_protocol = DMSettings, "dc"
     gives_scores = True
 
     def __init__(self, settings: DMSettings, task: Task) -> None:
         super().__init__(settings, task)
-        self.settings, classes = settings, range(task.classes)
-        firsts = classes[::_CLASSES_TOGETHER]
-        # With fewer groups than ranks, the ranks divide each group's images instead.
-        self.world = task.hardware.world if len(firsts) < task.hardware.world.size else ALONE
-        split = "whole" if self.world.size == 1 else "inside"
-        self.groups = [
-            Group(classes[c : c + _CLASSES_TOGETHER], settings.real_batch, "per-class", split) for c in firsts
-        ]
+        self.settings, self.sharing = settings, Sharing.by_class(task, settings.real_batch, _CLASSES_TOGETHER)
+        self.groups = self.sharing.groups
         self.pool = ModelPool(Recipe(network=settings.network, width=settings.width), task, size=1, lifetime=0)
 
     @classmethod
     def fast(cls, task: Task) -> DMSettings:
-        return DMSettings(steps=affordable_steps(task, 1500), network="convnet", whitening="none")
+        return DMSettings(steps=affordable_steps(task, 1500), network="convnet")
 
     @classmethod
     def paper(cls, task: Task) -> DMSettings:
@@ -54,7 +49,6 @@ class DM(Method):
             image_lr=10.0 if task.ipc >= 100 else 1.0,
             momentum=0.5,
             final_lr=1.0,
-            whitening="none",
             clamp=False,
             init="random",
             max_examples=0,
@@ -63,10 +57,9 @@ class DM(Method):
 
     def loss(self, synthetic: Batch, real: Batch, rng: Generator) -> Loss:
         classes = len(real) // self.settings.real_batch
-        views = [draw_view(self.settings.augment, True, 1, rng) for _ in range(classes)]
+        views = [draw_view(self.settings.augment, self.task.mirror, 1, rng) for _ in range(classes)]
         ours, theirs = (
-            shared_rows(
-                self.world,
+            self.sharing.rows(
                 self.pool.current.embed,
                 torch.cat([view(part) for view, part in zip(views, batch.x.chunk(classes), strict=True)]),
             ).unflatten(0, (classes, -1))
@@ -80,6 +73,3 @@ class DM(Method):
 
     def advance(self, synthetic: Batch, step: int, rng: Generator) -> None:
         self.pool.redraw(rng)
-
-    def recipe(self, examples: int) -> Recipe:
-        return dc_recipe()

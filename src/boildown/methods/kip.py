@@ -7,13 +7,14 @@ from typing import final
 import torch
 from torch import Generator, Tensor
 
-from boildown.core.contracts import Method, MethodSettings, RealData, affordable_steps
+from boildown.core.contracts import Footprint, Method, MethodSettings, RealData
 from boildown.core.recipe import Recipe
 from boildown.core.settings import setting
-from boildown.core.task import Batch, Group, Loss, Task
+from boildown.core.task import Batch, Loss, Task
+from boildown.methods.cost import affordable_steps
 from boildown.ops.kernels import relu_kernels
 from boildown.ops.ridge import half_squared_errors, ridge_solve, solve_labels
-from boildown.ops.sharding import shared_rows
+from boildown.ops.sharding import Sharing
 from boildown.training.pool import ModelPool
 
 
@@ -29,15 +30,21 @@ class KIPSettings(MethodSettings):
     ridge: float = setting(1e-3, "Regulariser, relative to the mean kernel diagonal.", at_least=1e-10)
     label_solve: bool = setting(False, "End by solving for the best labels in closed form.")
 
+    @property
+    def changes_labels(self) -> bool:
+        return self.label_solve or self.label_lr > 0
+
 
 @final
 class KIP(Method):
+    settings_type, authors_protocol = KIPSettings, "quick"
     learns_labels = fits_kernel = gives_scores = True
     boost_init = "ntk-coreset"
 
     def __init__(self, settings: KIPSettings, task: Task) -> None:
         super().__init__(settings, task)
-        self.settings, self.groups = settings, [Group(range(task.classes), settings.real_batch, "balanced", "rows")]
+        self.settings, self.sharing = settings, Sharing.one_system(task, settings.real_batch, "balanced")
+        self.groups = self.sharing.groups
         network = Recipe(network=settings.network, width=settings.width)
         self.pool = ModelPool(network, task, size=int(settings.kernel == "conv"), lifetime=0)
 
@@ -70,7 +77,7 @@ class KIP(Method):
         return ntk if self.settings.kernel == "ntk" else nngp
 
     def predictor(self, synthetic: Batch, rng: Generator) -> Callable[[Tensor], Tensor]:
-        support = shared_rows(self.task.hardware.world, self._embed, synthetic.x)
+        support = self.sharing.rows(self._embed, synthetic.x)
         coefficients = ridge_solve(self._kernel(support, support), synthetic.target, self.settings.ridge)
         return lambda x: (self._kernel(self._embed(x), support) @ coefficients).to(x.dtype)
 
@@ -80,6 +87,9 @@ class KIP(Method):
 
     def advance(self, synthetic: Batch, step: int, rng: Generator) -> None:
         self.pool.redraw(rng)
+
+    def footprint(self, examples: int) -> Footprint:
+        return Footprint(examples, whole_kernel=True)
 
     def final_targets(self, synthetic: Batch, real: RealData, rng: Generator) -> Tensor:
         if not self.settings.label_solve:

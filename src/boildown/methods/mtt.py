@@ -6,18 +6,17 @@ from typing import final
 
 import torch
 from torch import Generator, Tensor, nn
-from torch.nn import functional
 
-from boildown.core.contracts import Method, MethodSettings, ParameterGroup, RealData, affordable_steps
+from boildown.core.contracts import Method, MethodSettings, ParameterGroup, RealData
 from boildown.core.hardware import like
 from boildown.core.randomness import below, stream
-from boildown.core.recipe import AUGMENTATIONS, Recipe, dc_recipe
+from boildown.core.recipe import AUGMENTATIONS, Recipe
 from boildown.core.settings import setting
 from boildown.core.task import Batch, Group, Loss, Task
-from boildown.core.world import ALONE
+from boildown.methods.cost import affordable_steps
 from boildown.ops.augment import draw_view
-from boildown.ops.unroll import unrolled_gradient
 from boildown.training.experts import Expert, Experts
+from boildown.training.student import after_training
 from boildown.training.trainer import Trainer, shuffled_batches
 
 _EXPERT_SHARE = 0.3  # Of --time.
@@ -41,6 +40,8 @@ class MTTSettings(MethodSettings):
 
 @final
 class MTT(Method):
+    settings_type, authors_protocol = MTTSettings, "dc"
+
     def __init__(self, settings: MTTSettings, task: Task) -> None:
         super().__init__(settings, task)
         self.settings, self.groups = settings, [Group(range(task.classes), real=0, split="inside")]
@@ -52,7 +53,7 @@ class MTT(Method):
             lr=settings.expert_lr,
             batch=settings.expert_batch,
             augment=settings.augment,
-            flip=True,
+            flip=task.mirror,
         )
         self.student = Trainer.for_task(self.training_recipe, task, stream(0, "student")).network.train()
         self.rate = nn.Parameter(torch.tensor(settings.student_lr))
@@ -60,7 +61,7 @@ class MTT(Method):
 
     @classmethod
     def fast(cls, task: Task) -> MTTSettings:
-        return MTTSettings(steps=affordable_steps(task, 300), network="convnet", whitening="none", image_lr=0.06)
+        return MTTSettings(steps=affordable_steps(task, 300), network="convnet", image_lr=0.06)
 
     @classmethod
     def paper(cls, task: Task) -> MTTSettings:
@@ -106,35 +107,23 @@ class MTT(Method):
         return [([self.rate], self.settings.rate_lr)]
 
     def loss(self, synthetic: Batch, real: Batch, rng: Generator) -> Loss:
-        settings, x = self.settings, synthetic.x.detach().requires_grad_()
+        settings = self.settings
         trajectory = self.experts[below(len(self.experts), rng)]()
         span = min(settings.span, len(trajectory) - 1)
         first = below(len(trajectory) - span, rng)
-        start, goal = like(trajectory[first], x), like(trajectory[first + span], x)
-        batches = list(islice(shuffled_batches(len(x), settings.student_batch, True, rng), settings.unroll))
-        views = [draw_view(settings.augment, True, len(index), rng) for index in batches]
-        seed, size, examples = below(2**62, rng), len(batches[0]), replace(synthetic, x=x)
-        indivisible = self.student.foreign or self.student.couples_examples
-        world = ALONE if indivisible else self.task.hardware.world.for_rows(size)
-
-        def step_loss(step: int, weights: Tensor) -> Tensor:
-            batch, own = examples[batches[step]], world.rows(size)
-            with self.student.dropout_from(stream(seed, step)):
-                output = self.student.at(weights, views[step](batch.x)[own])
-            return functional.cross_entropy(output, batch.label[own], reduction="sum") / size
+        start, goal = like(trajectory[first], synthetic.x), like(trajectory[first + span], synthetic.x)
+        batches = list(islice(shuffled_batches(len(synthetic), settings.student_batch, True, rng), settings.unroll))
+        views = [draw_view(settings.augment, self.task.mirror, len(index), rng) for index in batches]
 
         def distance(weights: Tensor) -> Tensor:
             return (weights - goal).square().sum() / (start - goal).square().sum().clamp(min=1e-20)
 
-        value, (to_x,), to_rate = unrolled_gradient(
-            step_loss, start, self.rate, settings.unroll, distance, [x], world=world
-        )
-        # This hands those gradients to autograd. The loop will average them over the ranks, where a sum is due.
-        carrier = world.size * ((to_x * synthetic.x).sum() + to_rate * self.rate)
-        return Loss(value + (carrier - carrier.detach()))
+        lessons = list(zip(batches, views, strict=True))
+        return Loss(after_training(self.student, start, self.rate, synthetic, lessons, distance, self.task, rng))
 
     def advance(self, synthetic: Batch, step: int, rng: Generator) -> None:
         self.rate.data.clamp_(min=_LEAST_RATE)
 
     def recipe(self, examples: int) -> Recipe:
-        return dc_recipe(lr=self.rate.item())
+        recipe = self.task.protocol.recipe  # The learned rate is one for SGD on cross-entropy.
+        return replace(recipe, lr=self.rate.item()) if (recipe.optimiser, recipe.loss) == ("sgd", "ce") else recipe

@@ -9,12 +9,13 @@ import torch
 from torch import Generator, Tensor, nn
 from torch.nn import functional
 
-from boildown.core.contracts import Method, MethodSettings, ParameterGroup, affordable_steps
+from boildown.core.contracts import Footprint, Method, MethodSettings, ParameterGroup
 from boildown.core.recipe import Recipe
 from boildown.core.settings import setting
-from boildown.core.task import Batch, Group, Loss, Task
+from boildown.core.task import Batch, Loss, Task
+from boildown.methods.cost import affordable_steps
 from boildown.ops.ridge import half_squared_errors, platt_errors, ridge_weights
-from boildown.ops.sharding import shared_rows
+from boildown.ops.sharding import Sharing
 from boildown.training.pool import ModelPool
 
 
@@ -25,19 +26,24 @@ class RFADSettings(MethodSettings):
     ridge: float = setting(5e-3, "Regulariser, relative to the mean kernel diagonal.", at_least=1e-10)
     platt: bool = setting(True, "Score predictions by cross-entropy at a learned temperature, not squared error.")
     first_scale: float = setting(8.0, "The inverse temperature at the start.", at_least=1e-3)
-    recipe: str = setting("quick", "The stored recipe: quick, or the authors' wide one.", choices=("quick", "rfad"))
 
 
 @final
 class RFAD(Method):
+    settings_type = RFADSettings
     learns_labels = fits_kernel = gives_scores = True
     boost_init = "ntk-coreset"
 
     def __init__(self, settings: RFADSettings, task: Task) -> None:
         super().__init__(settings, task)
-        self.settings, self.groups = settings, [Group(range(task.classes), settings.real_batch, "balanced", "rows")]
+        self.settings, self.sharing = settings, Sharing.one_system(task, settings.real_batch, "balanced")
+        self.groups = self.sharing.groups
         self.pool = ModelPool(Recipe(network=settings.network, width=settings.width), task, settings.networks, 0)
         self.log_scale = nn.Parameter(torch.tensor(math.log(settings.first_scale)))
+
+    @classmethod
+    def default_protocol(cls, preset: str) -> str:
+        return "rfad" if preset == "paper" else "quick"
 
     @classmethod
     def fast(cls, task: Task) -> RFADSettings:
@@ -53,19 +59,13 @@ class RFAD(Method):
             image_lr=1e-3,
             label_lr=1e-3,
             final_lr=1.0,
-            whitening="zca",
             clamp=False,
             init="random",
             max_examples=0,
             networks=8,
             real_batch=5120,
             first_scale=1.0,
-            recipe="rfad",
         )
-
-    @classmethod
-    def paper_form(cls, task: Task) -> dict[str, float]:
-        return {"mixing_lr": 5e-5}
 
     def parameter_groups(self) -> list[ParameterGroup]:
         return [([self.log_scale], 1e-2)] if self.settings.platt else []
@@ -75,7 +75,7 @@ class RFAD(Method):
         return functional.pad(math.sqrt(2) * self.pool.joint_features(x), (0, 1), value=0.1)
 
     def predictor(self, synthetic: Batch, rng: Generator) -> Callable[[Tensor], Tensor]:
-        support = shared_rows(self.task.hardware.world, self._features, synthetic.x)
+        support = self.sharing.rows(self._features, synthetic.x)
         weights = ridge_weights(support, synthetic.target, self.settings.ridge)
         return lambda x: torch.cat([self._features(part) @ weights for part in x.split(512)])
 
@@ -90,19 +90,5 @@ class RFAD(Method):
     def advance(self, synthetic: Batch, step: int, rng: Generator) -> None:
         self.pool.redraw(rng)
 
-    def recipe(self, examples: int) -> Recipe:
-        if self.settings.recipe == "quick":
-            return super().recipe(examples)
-        # The authors stop early on real labelled images, which a set on its own does not have.
-        scale = 8.0 if self.task.ipc < 10 else 2.0
-        return Recipe(
-            network="conv-rfad",
-            width=1024,
-            optimiser="sgd",
-            momentum=0.9,
-            lr=1e-3 * 2 / self.task.classes,
-            steps=2000,
-            batch=500,
-            centre=True,
-            label_scale=scale,
-        )
+    def footprint(self, examples: int) -> Footprint:
+        return Footprint(examples, self.settings.networks)

@@ -28,6 +28,24 @@ class BatchNorm(nn.BatchNorm2d):
         return _Normalise.apply(x, self.weight, self.bias, mean, variance, count, self)
 
 
+class NormalisedConv(nn.Module):
+    """A convolution and its batch norm. Outside training they are one convolution, which spares a pass over the map."""
+
+    def __init__(self, inputs: int, outputs: int, kernel: int, stride: int) -> None:
+        super().__init__()
+        self.convolution = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
+        self.norm = BatchNorm(outputs)
+
+    def forward(self, x: Tensor) -> Tensor:
+        convolution, norm = self.convolution, self.norm
+        if self.training:
+            return norm(convolution(x))
+        assert norm.running_mean is not None and norm.running_var is not None
+        gain = norm.weight * (norm.running_var + norm.eps).rsqrt()
+        weight, bias = convolution.weight * gain[:, None, None, None], norm.bias - gain * norm.running_mean
+        return nn.functional.conv2d(x, weight, bias, convolution.stride, convolution.padding)
+
+
 class _Normalise(torch.autograd.Function):
     """Normalises by given statistics, and differentiates as if it had measured them on all ranks' rows."""
 

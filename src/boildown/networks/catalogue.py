@@ -10,11 +10,12 @@ from torch import Generator, Tensor, nn
 from boildown.core.errors import InputError, choose
 from boildown.core.hardware import Hardware, onto
 from boildown.core.plugins import import_object
+from boildown.core.protocol import is_backbone
 from boildown.core.randomness import as_global
 from boildown.core.task import NetworkFactory, Shape
-from boildown.networks import classics, convs
+from boildown.networks import classics, convs, ordinary
 from boildown.networks.network import Network
-from boildown.networks.pretrained import is_backbone, resolve_backbone
+from boildown.networks.pretrained import resolve_backbone
 
 _TRUNCATED_STD = 0.8796256610342398  # Of a unit normal cut at two standard deviations.
 
@@ -58,9 +59,13 @@ def _gaussian(layer: nn.Conv2d | nn.Linear) -> None:
 
 
 ARCHITECTURES: dict[str, tuple[Callable[[Shape, int], nn.Module], Callable[[nn.Conv2d | nn.Linear], None]]] = {
+    "cnn": (ordinary.cnn, _torch_default),
+    "vgg": (ordinary.vgg, _torch_default),
+    "resnet": (ordinary.resnet, _torch_default),
     "conv": (convs.frepo_conv, _lecun),
     "conv-bn": (partial(convs.frepo_conv, norm="batch"), _lecun),
     "conv-in": (partial(convs.frepo_conv, norm="instance"), _lecun),
+    "conv-avg": (convs.averaging_conv, _torch_default),
     "convnet": (convs.dc_convnet, _torch_default),
     "conv-rfad": (convs.rfad_conv, _gaussian),
     "mlp": (classics.mlp, _lecun),
@@ -85,9 +90,9 @@ def build_network(
             network = Network(nn.Flatten(), partial(_each_layer, _zeros), shape, classes, shape[0])
         elif factories and name in factories:
             network = _wrap(name, factories[name], shape, classes)
-            network.foreign = True
+            network.users_own = True
         elif name.startswith("own:"):
-            raise InputError(f"The recipe is for your own network {name[4:]}. Pass its factory as network.")
+            raise InputError(f"The set is for your own network {name[4:]}. Pass its factory as network.")
         else:
             architecture, draw = choose("network", name, ARCHITECTURES)
             network = Network(architecture(shape, width), partial(_each_layer, draw), shape, classes, width)

@@ -1,11 +1,12 @@
 """Well-known architectures in their small-image versions, for testing transfer."""
 
 import math
+from itertools import pairwise
 
 from torch import Tensor, nn
 
 from boildown.core.task import Shape
-from boildown.networks.batchnorm import BatchNorm
+from boildown.networks.batchnorm import BatchNorm, NormalisedConv
 
 
 def mlp(shape: Shape, width: int) -> nn.Module:
@@ -38,19 +39,13 @@ def vgg11(shape: Shape, width: int) -> nn.Module:
     return _stack(shape[0], [(math.ceil(k * width / 2), 3, pooled) for k, pooled in halves], normalised=True)
 
 
-def _normalised(inputs: int, outputs: int, kernel: int, stride: int) -> nn.Module:
-    convolution = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
-    return nn.Sequential(convolution, BatchNorm(outputs))
-
-
-class _Residual(nn.Module):
-    def __init__(self, inputs: int, outputs: int) -> None:
+class Residual(nn.Module):
+    def __init__(self, inputs: int, outputs: int, stride: int) -> None:
         super().__init__()
-        stride = outputs // inputs
         self.branch = nn.Sequential(
-            _normalised(inputs, outputs, 3, stride), nn.ReLU(inplace=True), _normalised(outputs, outputs, 3, 1)
+            NormalisedConv(inputs, outputs, 3, stride), nn.ReLU(inplace=True), NormalisedConv(outputs, outputs, 3, 1)
         )
-        self.shortcut = _normalised(inputs, outputs, 1, stride) if stride > 1 else nn.Identity()
+        self.shortcut = NormalisedConv(inputs, outputs, 1, stride) if stride > 1 else nn.Identity()
 
     def forward(self, x: Tensor) -> Tensor:
         return (self.branch(x) + self.shortcut(x)).relu()
@@ -60,5 +55,5 @@ def resnet18(shape: Shape, width: int) -> nn.Module:
     """ResNet-18 with batch norm and a 3 x 3 stem; the usual 64 to 512 channels at width 128."""
     base = math.ceil(width / 2)
     widths = [base * k for k in (1, 1, 1, 2, 2, 4, 4, 8, 8)]
-    blocks = map(_Residual, widths, widths[1:])
-    return nn.Sequential(_normalised(shape[0], base, 3, 1), nn.ReLU(inplace=True), *blocks, nn.AdaptiveAvgPool2d(1))
+    blocks = (Residual(inputs, outputs, outputs // inputs) for inputs, outputs in pairwise(widths))
+    return nn.Sequential(NormalisedConv(shape[0], base, 3, 1), nn.ReLU(inplace=True), *blocks, nn.AdaptiveAvgPool2d(1))

@@ -1,11 +1,12 @@
 """The small convolutional families of the distillation literature."""
 
 import math
+from itertools import chain, pairwise
 
 from torch import nn
 
 from boildown.core.task import Shape
-from boildown.networks.batchnorm import BatchNorm
+from boildown.networks.batchnorm import BatchNorm, NormalisedConv
 from boildown.networks.layers import InstanceNorm, Pool
 from boildown.networks.winograd import Conv3x3
 
@@ -44,6 +45,13 @@ def dc_convnet(shape: Shape, width: int) -> nn.Module:
         convolution = nn.Conv2d(width, width, 3, padding=1) if block else _first_convolution(shape, width)
         layers += [convolution, InstanceNorm(width, nn.ReLU(inplace=True), Pool())]
     return nn.Sequential(*layers)
+
+
+def averaging_conv(shape: Shape, width: int) -> nn.Module:
+    """Ours: convolution, batch norm, ReLU and average pooling. The first block, which costs most, is narrow."""
+    widths = [shape[0], math.ceil(width / 2), *(width << min(block, 2) for block in range(1, depth_for(shape)))]
+    blocks = ((NormalisedConv(*pair, 3, 1), nn.ReLU(inplace=True), Pool()) for pair in pairwise(widths))
+    return nn.Sequential(*chain.from_iterable(blocks))
 
 
 def rfad_conv(shape: Shape, width: int) -> nn.Module:

@@ -23,8 +23,8 @@ class Pool(nn.Module):
 class InstanceNorm(nn.Module):
     """Affine instance normalisation, followed by `then`, which must treat all channels alike.
 
-    The batch is folded into the channels, where batch normalisation's fast kernels do the work. Running
-    `then` (ReLU and pooling) before unfolding leaves a quarter as much to copy back.
+    On a CPU the batch is folded into the channels, where batch normalisation's fast kernels do the work.
+    Running `then` (ReLU and pooling) before unfolding leaves a quarter as much to copy back.
     """
 
     def __init__(self, channels: int, *then: nn.Module) -> None:
@@ -38,6 +38,8 @@ class InstanceNorm(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         count, channels, height, width = x.shape
+        if not x.is_cpu:
+            return self.then(functional.group_norm(x, channels, self.weight, self.bias, _EPSILON))
         folded = x.permute(2, 3, 0, 1).reshape(1, height, width, -1).permute(0, 3, 1, 2)
         y = self.then(_Normalise.apply(folded, self.weight.repeat(count), self.bias.repeat(count)))
         unfolded = y.permute(0, 2, 3, 1).reshape(*y.shape[2:], count, channels).permute(2, 3, 0, 1)

@@ -1,12 +1,14 @@
 """The wrapper that every architecture runs in: precision, memory layout and cache-sized chunks."""
 
 import math
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from functools import partial
 
 import torch
 from torch import Generator, Tensor, nn
 from torch.func import functional_call
+from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
 from boildown.core.hardware import Hardware, autocast
@@ -15,11 +17,23 @@ from boildown.core.task import Shape
 from boildown.core.world import World
 from boildown.networks import winograd
 from boildown.networks.batchnorm import BatchNorm
+from boildown.networks.layers import Pool
 
 # The first feature map of a chunk, in bytes, on a GPU and on a CPU, where it should stay in cache.
 _CHUNK_BYTES = (1 << 30, 8 << 20)
 # Past this many bytes of first feature maps, gradients recompute each chunk instead of keeping it.
 _KEPT_BYTES = (4 << 30, 256 << 20)
+
+
+@contextmanager
+def _pooled_maps(body: nn.Module) -> Iterator[list[Tensor]]:
+    """Collect what the body's own pooling layers give inside the block."""
+    maps: list[Tensor] = []
+    layers = (layer for layer in body.children() if isinstance(layer, Pool))
+    with ExitStack() as hooks:
+        for layer in layers:
+            hooks.enter_context(layer.register_forward_hook(lambda _, __, output: maps.append(output)))
+        yield maps
 
 
 class Network(nn.Module):
@@ -30,10 +44,12 @@ class Network(nn.Module):
     ) -> None:
         super().__init__()
         self.body, self.initialise, self.bf16 = body, initialise, False
-        self.foreign = False
+        self.users_own = False  # If so, it may hold any layer.
         self.map_values = width * math.prod(shape[1:])
-        with torch.no_grad():
-            self.head = nn.Linear(body.eval()(torch.zeros(1, *shape)).numel(), classes)
+        with torch.no_grad(), _pooled_maps(body) as maps:
+            last = body.eval()(torch.zeros(1, *shape))
+        self.head, self.last_map = nn.Linear(last.numel(), classes), last.shape[2:] if last.ndim == 4 else (1, 1)
+        self.block_channels = [pooled.shape[1] for pooled in maps]
 
     def on(self, hardware: Hardware) -> "Network":
         self.bf16 = hardware.bf16
@@ -63,11 +79,40 @@ class Network(nn.Module):
 
     def embed(self, x: Tensor) -> Tensor:
         """Return `features` chunk by chunk. For inference mode, in which images do not affect each other."""
+        return self._in_chunks(self.features, x)
+
+    def reader(self, moments: bool) -> tuple[Callable[[Tensor], Tensor], list[int]]:
+        """A function like `embed`, and the widths of the parts of its rows.
+
+        With `moments`, the features are followed by each channel's mean and root mean square after each pooling
+        layer of ours. A network without any gives its features alone.
+        """
+        if not (moments and self.block_channels):
+            return self.embed, [self.head.in_features]
+        sizes = [self.head.in_features, *(channels for channels in self.block_channels for _ in range(2))]
+        return partial(self._in_chunks, self._with_moments), sizes
+
+    def coarser(self, features: Tensor) -> Iterator[Tensor]:
+        """`features` averaged over 2 x 2 positions, again and again until one position is left."""
+        maps = features.unflatten(1, (*self.last_map, -1)).permute(0, 3, 1, 2)
+        while maps.shape[2:] != (1, 1):
+            maps = functional.avg_pool2d(maps, 2, ceil_mode=True)
+            yield maps.permute(0, 2, 3, 1).flatten(1)
+
+    def _with_moments(self, x: Tensor) -> Tensor:
+        with _pooled_maps(self.body) as maps:
+            parts = [self.features(x)]
+        for pooled in maps:
+            positions = pooled.permute(0, 2, 3, 1).flatten(1, 2)
+            parts += [positions.mean(1).to(x.dtype), positions.square().mean(1).to(x.dtype).add(1e-4).sqrt()]
+        return torch.cat(parts, dim=1)
+
+    def _in_chunks(self, function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
         chunks = x.split(self.chunk(x))
         if x.requires_grad and len(x) * self._map_bytes() > _KEPT_BYTES[x.is_cpu]:
-            return torch.cat([checkpoint(self.features, chunk, use_reentrant=False) for chunk in chunks])
+            return torch.cat([checkpoint(function, chunk, use_reentrant=False) for chunk in chunks])
         with nullcontext() if self.bf16 else winograd.fixed_weights(self.body, x):
-            return torch.cat([self.features(chunk) for chunk in chunks])
+            return torch.cat([function(chunk) for chunk in chunks]) if len(chunks) > 1 else function(x)
 
     def chunk(self, x: Tensor) -> int:
         """How many images of `x` to pass at once, in pieces of even size."""
@@ -92,7 +137,7 @@ class Network(nn.Module):
 
     def dropout_from(self, rng: Generator) -> AbstractContextManager[None]:
         """A user's network may draw from torch's global generator, which would make runs unrepeatable."""
-        return as_global(rng) if self.foreign else nullcontext()
+        return as_global(rng) if self.users_own else nullcontext()
 
     def frozen(self) -> "Network":
         return self.eval().requires_grad_(False)

@@ -12,26 +12,21 @@ from torch.nn import functional
 from boildown.core.errors import InputError, first_few
 from boildown.core.files import digest
 from boildown.core.progress import announce
+from boildown.core.protocol import BACKBONE_PREFIX
 from boildown.core.task import NetworkFactory
-
-_PREFIX = "hf:"
-
-
-def is_backbone(name: str) -> bool:
-    return name.startswith(_PREFIX)
 
 
 def resolve_backbone(network: str) -> tuple[str, dict[str, NetworkFactory]]:
     """A folder's name is marked as the user's own, and its path stays out of the set's file."""
-    folder = Path(network.removeprefix(_PREFIX)).expanduser()
-    if network != _PREFIX and folder.is_dir():
-        name = f"{_PREFIX}own:{folder.resolve().name}"
+    folder = Path(network.removeprefix(BACKBONE_PREFIX)).expanduser()
+    if network != BACKBONE_PREFIX and folder.is_dir():
+        name = f"{BACKBONE_PREFIX}own:{folder.resolve().name}"
         return name, {name: partial(Pretrained, str(folder))}
     return network, {network: from_hub(network)}
 
 
 def from_hub(name: str) -> NetworkFactory:
-    model = name.removeprefix(_PREFIX)
+    model = name.removeprefix(BACKBONE_PREFIX)
     if not re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", model):
         raise InputError(f"{name} is not a hub model. Give the network as hf:OWNER/MODEL, or as hf:FOLDER.")
     return partial(_hub_model, model)

@@ -33,7 +33,10 @@ def augment_variously(images: Tensor, family: str, flip: bool, rng: Generator, s
     """Divide a random `share` of the images equally between the family's operations."""
     if family == "none" or _is_features(images) or not len(images):
         return images
-    operations, order = _operations(family, flip), torch.randperm(len(images), generator=rng)
+    operations = _operations(family, flip)
+    if len(operations) == share == 1:
+        return augment(images, family, flip, rng)
+    order = torch.randperm(len(images), generator=rng)
     chosen, rest = images.index_select(0, onto(order, images.device)).tensor_split([round(share * len(images))])
     turns = torch.randperm(len(operations), generator=rng).tolist()
     done = [
@@ -45,17 +48,14 @@ def augment_variously(images: Tensor, family: str, flip: bool, rng: Generator, s
 
 
 def _operations(family: str, flip: bool) -> list[Callable[[Tensor, Tensor], Tensor]]:
+    if family == "crop":  # Ordinary loops do both to every image, where the papers pick one operation.
+        return [partial(_crop, flip=flip)]
     return _FAMILIES[family] + ([_mirror] if flip else [])
 
 
 def _is_features(images: Tensor) -> bool:
     """A frozen backbone's features come as images of one pixel. Its input is augmented instead."""
     return images.shape[2:] == (1, 1)
-
-
-def mirror_some(images: Tensor, rng: Generator) -> Tensor:
-    """Mirror each image with probability one half."""
-    return _mirror(images, like(torch.rand(1, len(images), generator=rng), images) - 0.5)
 
 
 # Every operation takes [n, C, H, W] images and [3, n or 1] noise that is uniform on [-1, 1).
@@ -127,6 +127,20 @@ def _shift(images: Tensor, noise: Tensor) -> Tensor:
         reach = int(side / 8 + 0.5)
         offsets.append(2 * (_whole(noise[axis], 2 * reach + 1) - reach) / side)
     return _move(images, torch.ones_like(noise), torch.stack(offsets), "zeros", "nearest")
+
+
+def _crop(images: Tensor, noise: Tensor, flip: bool) -> Tensor:
+    """Pad an eighth of each side by reflection, and cut the image's own size out again."""
+    count, channels, height, width = images.shape
+    sources = []
+    for axis, side in enumerate((height, width)):
+        position = torch.arange(side, device=images.device) + _whole(noise[axis], 2 * (side // 8) + 1).long()[:, None]
+        sources.append(side - 1 - (side - 1 - (position - side // 8).abs()).abs())
+    rows, columns = sources
+    if flip:
+        columns = torch.where(noise[2, :, None] > 0, columns.flip(1), columns)
+    index = (rows[:, :, None] * width + columns[:, None]).flatten(1)[:, None].expand(count, channels, -1)
+    return images.flatten(2).gather(2, index).view(images.shape)
 
 
 def _cutout(images: Tensor, noise: Tensor, inside: bool) -> Tensor:

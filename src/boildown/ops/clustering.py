@@ -13,6 +13,13 @@ def squared_distances(left: Tensor, right: Tensor) -> Tensor:
     return torch.addmm(left.square().sum(1)[:, None] + right.square().sum(1), left, right.T, alpha=-2).clamp_(min=0)
 
 
+def to_class_means(rows: Tensor, labels: Tensor, others: Tensor, other_labels: Tensor, classes: int) -> Tensor:
+    """Each row's squared distance to the mean of those `others` that have its label."""
+    members = (torch.arange(classes, device=labels.device)[:, None] == other_labels).to(others.dtype)
+    means = members / members.sum(1, keepdim=True).clamp(min=1) @ others
+    return (rows - means.index_select(0, labels)).square().sum(1)
+
+
 def nearest(rows: Tensor, centres: Tensor) -> Tensor:
     """Return the index of each row's nearest centre."""
     lengths, step = centres.square().sum(1), max(1, _CHUNK // len(centres))

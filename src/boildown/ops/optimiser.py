@@ -12,7 +12,7 @@ _EPSILON = {"adam": 1e-8, "lamb": 1e-6, "adabelief": 1e-16}
 
 
 class Optimiser(nn.Module):
-    """SGD, Adam, LAMB or AdaBelief.
+    """SGD, Adam, AdamW, LAMB or AdaBelief.
 
     Its moments are buffers, so they follow `state_dict`. `torch.optim` has neither LAMB nor AdaBelief, and
     its first use imports the compiler, which costs more than a short run's whole set-up.
@@ -23,12 +23,12 @@ class Optimiser(nn.Module):
         kind: str,
         groups: Sequence[ParameterGroup],
         momentum: float,
-        weight_decay: float = 0.0,
-        decay: float = 0.0,
+        l2_penalty: float = 0.0,
+        shrinkage: float = 0.0,
     ) -> None:
-        """`weight_decay` joins the gradient, as an L2 penalty does. `decay` joins the step, as in AdamW."""
+        """`l2_penalty` joins the gradient. `shrinkage` joins the step, as AdamW's decay does."""
         super().__init__()
-        self.kind, self.momentum, self.weight_decay, self.decay = kind, momentum, weight_decay, decay
+        self.kind, self.momentum, self.l2_penalty, self.shrinkage = kind, momentum, l2_penalty, shrinkage
         self.learned = [parameter for parameters, _ in groups for parameter in parameters]
         self.rates = [rate for parameters, rate in groups for _ in parameters]
         self.count = 0
@@ -62,15 +62,29 @@ class Optimiser(nn.Module):
         Where `usable` is false nothing moves. It is a tensor, so that the host need not wait to learn it.
         """
         self.count += 1
+        if self.kind == "adamw":
+            self._fused_adamw(scale)
+            return
         for i, (parameter, rate) in enumerate(zip(self.learned, self.rates, strict=True)):
             if parameter.grad is not None:
                 gradient = parameter.grad if usable is None else parameter.grad.where(usable, 0)
-                if self.weight_decay:
-                    gradient = gradient.add(parameter, alpha=self.weight_decay)
+                if self.l2_penalty:
+                    gradient = gradient.add(parameter, alpha=self.l2_penalty)
                 direction = self._direction(i, parameter, gradient)
-                if self.decay:
-                    direction = direction.add(parameter, alpha=self.decay)
+                if self.shrinkage:
+                    direction = direction.add(parameter, alpha=self.shrinkage)
                 parameter.sub_(direction if usable is None else direction * usable, alpha=rate * scale)
+        self.clear()
+
+    def _fused_adamw(self, rate: float) -> None:
+        """One kernel for all of a network's parameters. For small networks a loop over them costs a tenth of a step."""
+        used = [i for i, parameter in enumerate(self.learned) if parameter.grad is not None]
+        means, squares = ([getattr(self, f"{moment}{i}") for i in used] for moment in ("mean", "square"))
+        counts = [torch.full((), float(self.count), device=means[0].device)] * len(used)
+        options = {"beta1": self.momentum, "beta2": _SECOND_BETA, "eps": _EPSILON["adam"], "lr": rate}
+        options |= {"weight_decay": self.shrinkage, "amsgrad": False, "maximize": False}
+        parameters = [self.learned[i] for i in used]
+        torch.ops.aten._fused_adamw_(parameters, self.gradients(), means, squares, [], counts, **options)
         self.clear()
 
     def _direction(self, i: int, parameter: Tensor, gradient: Tensor) -> Tensor:

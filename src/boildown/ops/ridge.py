@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+_FORGIVING_RIDGE = 1e-2  # From here, the rounding of a float32 kernel is small beside the ridge.
+
 
 def ridge_solve(kernel: Tensor, targets: Tensor, ridge: float, rows: int | None = None) -> Tensor:
     """Return (kernel + lambda I)^-1 targets in float64, with lambda = ridge x trace / rows.
@@ -24,11 +26,11 @@ def ridge_weights(support: Tensor, targets: Tensor, ridge: float) -> Tensor:
 
     Predicting through these weights costs k columns where the query kernel would cost m.
     """
-    exact = support.double()
+    exact = support if ridge >= _FORGIVING_RIDGE else support.double()
     if len(support) <= support.shape[1]:
-        weights = (ridge_solve(exact @ exact.T, targets, ridge).T @ exact).T  # Ten times faster than exact.T @ ...
+        weights = (ridge_solve(exact @ exact.T, targets, ridge).to(exact).T @ exact).T  # Ten times as fast this way.
     else:  # The same predictor from the smaller of the two systems.
-        weights = ridge_solve(exact.T @ exact, exact.T @ targets.double(), ridge, rows=len(support))
+        weights = ridge_solve(exact.T @ exact, exact.T @ targets.to(exact), ridge, rows=len(support))
     return weights.to(support.dtype)
 
 

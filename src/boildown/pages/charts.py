@@ -51,6 +51,22 @@ def label_map(targets: Tensor, labels: Tensor, classes: Sequence[str]) -> dict[s
     }
 
 
+def confusion_map(counts: Sequence[Sequence[float]] | None, classes: Sequence[str]) -> dict[str, Any] | None:
+    """Each true class's answers as shares and as a picture, and the commonest mistakes."""
+    if counts is None:
+        return None
+    shares = torch.tensor(counts)
+    shares /= shares.sum(1, keepdim=True).clamp(min=1e-9)
+    top = shares.clone().fill_diagonal_(0).flatten().topk(min(5, len(classes)))
+    mistakes = [(*divmod(int(i), len(classes)), float(share)) for share, i in zip(*top, strict=True) if share > 0]
+    colours = 1 - shares.sqrt() * (1 - torch.tensor([0.0, 0.45, 0.70]))[:, None, None]
+    return {
+        "shares": shares.tolist(),
+        "picture": data_url(png_bytes(to_picture(colours))),
+        "mistakes": [(classes[true], classes[answer], share) for true, answer, share in mistakes],
+    }
+
+
 def stage_lines(scores: Mapping[str, Sequence[Mapping[str, Any]]]) -> dict[str, Any]:
     """Each memory's accuracy by stage as (x, y, spread) in a box 100 units square, which spans `low` to 100%."""
     low = max(0, math.floor(10 * min(s["accuracy"] - s["std"] for stages in scores.values() for s in stages)) / 10)

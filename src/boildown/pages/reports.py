@@ -9,9 +9,9 @@ import jinja2
 from torch import Tensor
 
 from boildown.core.findings import attack_tables
-from boildown.core.verdict import verdict
 from boildown.pages import charts
 from boildown.sets.distilled import DistilledSet
+from boildown.sets.record import RunRecord
 
 _MOST_CLASSES, _MOST_IMAGES = 100, 10
 
@@ -25,17 +25,15 @@ def _templates() -> jinja2.Environment:
     return environment
 
 
-def reproducing_command(made: Mapping[str, Any], shape: Sequence[int]) -> str | None:
+def reproducing_command(run: RunRecord, shape: Sequence[int]) -> str:
     """The set holds no path, so DATA stands for it."""
-    if "preset" not in made:
-        return None
     words = ["boildown", "distill", "DATA", "--size", f"{shape[2]}x{shape[1]}"]
-    for option in ("ipc", "method", "form", "preset", "seed"):
-        words += [f"--{option}", str(made[option])]
-    words += ["--time", f"{made['time']:g}"] if made["time"] else ["--steps", str(made["steps"])]
-    words += ["--growing"] * made["growing"]
-    for key in made["changed"]:
-        words += ["--set", f"{key}={made['settings'][key]}"]
+    for option, value in run.options().items():
+        words += [f"--{option}", str(value)]
+    words += ["--time", f"{run.time:g}"] if run.time else ["--steps", str(run.steps)]
+    words += ["--growing"] * run.growing
+    for key in run.changed:
+        words += ["--set", f"{key}={run.settings[key]}"]
     return shlex.join(words)
 
 
@@ -66,7 +64,7 @@ def set_page(
     results = evaluation["results"] if evaluation else []
     sentence = "This set has not been scored. Run the report again with --data to learn what it is worth."
     if evaluation:
-        sentence = verdict(results[0], results[0]["random"], evaluation["test_images"])
+        sentence = evaluation["verdict"]
     page = (
         _templates()
         .get_template("set.html.jinja")
@@ -80,9 +78,12 @@ def set_page(
             curve=charts.curve(small.history, seconds_per_step),
             evaluation=evaluation,
             audit=audit,
-            per_class=sorted(results[0]["per_class"].items(), key=lambda item: item[1]) if results else [],
+            per_class=sorted(evaluation["overall"]["per_class"].items(), key=lambda item: item[1])
+            if evaluation
+            else [],
+            confusion=charts.confusion_map(results[0]["confusion"], small.classes) if results else None,
             file_bytes=file_bytes,
-            command=reproducing_command(small.made_with, small.shape),
+            command=small.run and reproducing_command(small.run, small.shape),
         )
     )
     return page, sentence

@@ -7,17 +7,9 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from boildown.evaluation.scores import pooled
+
 Cell = Mapping[str, Any]
-
-
-def _pooled(scores: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    accuracies = [accuracy for score in scores for accuracy in score["accuracies"]]
-    return {
-        "mean": statistics.fmean(accuracies),
-        "std": statistics.stdev(accuracies) if len(accuracies) > 1 else 0.0,
-        "runs": len(accuracies),
-        "balanced": statistics.fmean(score["balanced"] for score in scores),
-    }
 
 
 def ranked_rows(cells: Sequence[Cell]) -> list[dict[str, Any]]:
@@ -32,8 +24,8 @@ def ranked_rows(cells: Sequence[Cell]) -> list[dict[str, Any]]:
             "form": form,
             "cell": group[0]["name"],
             "seeds": len(group),
-            **_pooled([cell["score"] for cell in group]),
-            "random": _pooled([cell["score"]["random"] for cell in group]),
+            **pooled([cell["score"] for cell in group]),
+            "random": pooled([cell["score"]["random"] for cell in group]),
             "seconds": statistics.fmean(cell["seconds"] for cell in group),
             "stored_values": group[0]["stored_values"],
         }

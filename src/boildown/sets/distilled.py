@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,20 +15,21 @@ from boildown.core import tensorfile
 from boildown.core.errors import InputError, choose
 from boildown.core.files import PathLike, claim_output, digest
 from boildown.core.hardware import Hardware
+from boildown.core.protocol import Protocol, Sizes, named, to_eight_bits
 from boildown.core.randomness import stream
-from boildown.core.recipe import Recipe, probe_recipe, quick_recipe
+from boildown.core.recipe import Recipe
 from boildown.core.task import Batch, NetworkFactory, Shape, centred_targets
 from boildown.forms import FORMS
 from boildown.networks.catalogue import resolve_network
-from boildown.networks.pretrained import is_backbone
 from boildown.ops.whitening import Whitening
 from boildown.sets.grid import grid_png
 from boildown.sets.origin import Origin
-from boildown.training.backbone import Backbone
-from boildown.training.stream import Front
-from boildown.training.trainer import Classifier, Trainer
+from boildown.sets.record import RunRecord
+from boildown.sets.upgrades import from_format_1
+from boildown.training.model import Classifier, train_model
+from boildown.training.preparation import Preparation, prepare
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclass(eq=False, repr=False)
@@ -43,10 +44,11 @@ class DistilledSet(Dataset[tuple[Tensor, int]]):
     learned: Tensor | None  # Learned label rows, each shared by equally many neighbouring examples.
     whitening: dict[str, Tensor]
     pixel_range: tuple[float, float]
-    recipe: Recipe
+    protocol: Protocol  # The training that it was made for.
     origin: Origin
     made_with: dict[str, Any]  # Method, preset, ipc, seed, steps and settings.
     history: list[tuple[int, float]] = field(default_factory=list)  # Step and loss.
+    rounded: bool = False  # Whether decoding ends by clipping and rounding to 8 bits.
 
     # Facts about the run that made the set. They are not saved.
     summary: dict[str, Any] = field(default_factory=dict)
@@ -56,7 +58,8 @@ class DistilledSet(Dataset[tuple[Tensor, int]]):
     @cached_property
     def images(self) -> Tensor:
         """[n, C, H, W] float32 on the source's scale, with whitening undone and nothing clipped."""
-        return choose("form", self.form, FORMS).decode(self.codes, self.shape)
+        decoded = choose("form", self.form, FORMS).decode(self.codes, self.shape)
+        return to_eight_bits(decoded, self.pixel_range) if self.rounded else decoded
 
     @cached_property
     def targets(self) -> Tensor:
@@ -70,6 +73,14 @@ class DistilledSet(Dataset[tuple[Tensor, int]]):
         """What counts against the budget: the codes, and label rows beyond one for each budgeted image."""
         extra_rows = 0 if self.learned is None else len(self.learned) - self.made_with["ipc"] * len(self.classes)
         return sum(code.numel() for code in self.codes.values()) + max(0, extra_rows) * len(self.classes)
+
+    @property
+    def run(self) -> RunRecord | None:
+        return RunRecord.of(self.made_with)
+
+    @property
+    def sizes(self) -> Sizes:
+        return Sizes(self.shape[0], len(self.classes), self.made_with["ipc"])
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -98,25 +109,27 @@ class DistilledSet(Dataset[tuple[Tensor, int]]):
         arrays = (tensor.contiguous().numpy() for tensor in (self.images, self.targets))
         return digest(self.classes, [hashlib.sha256(array.data).hexdigest() for array in arrays])
 
-    def batch(self, front: Front) -> Batch:
-        device = front.device
-        return Batch.of(front(self.images.to(device)), self.labels.to(device), self.targets.to(device))
+    def batch(self, preparation: Preparation, protocol: Protocol) -> Batch:
+        """The examples as `protocol` would get them."""
+        labels, device = self.labels.to(preparation.device), preparation.device
+        targets = centred_targets(labels, len(self.classes)) if protocol.hard_labels else self.targets.to(device)
+        return Batch.of(preparation(protocol.as_kept(self.images, self.pixel_range).to(device)), labels, targets)
 
     def fit(self, network: str | NetworkFactory | None = None, *, seed: int = 0, device: str = "auto") -> nn.Module:
-        """Train a network by the stored recipe. The result takes plain [n, C, H, W] images and gives scores."""
-        name, factories = (self.recipe.network, {}) if network is None else resolve_network(network)
-        hardware, rng = Hardware.detect(device), stream(seed, "fit")
-        if is_backbone(name):
-            front: Front = Backbone(name, factories, self.pixel_range, hardware)
-            recipe = probe_recipe(name)
-        else:
-            front = Whitening(self.whitening).to(hardware.device)
-            recipe = quick_recipe(self.shape[0]) if is_backbone(self.recipe.network) else self.recipe
-        examples = self.batch(front)
-        trainer = Trainer.fresh(
-            replace(recipe, network=name), examples.shape, len(self.classes), hardware, rng, factories
-        )
-        return Classifier(front, trainer.fit(examples.__getitem__, len(self), rng))
+        """Train the network that the set was made for, or `network` in its place, by the set's protocol.
+
+        The result takes plain [n, C, H, W] images and gives scores.
+        """
+        protocol = self.protocol
+        factories: dict[str, NetworkFactory] = {}
+        if network is not None:
+            name, factories = resolve_network(network)
+            protocol = protocol.with_network(name, named("quick", self.sizes))
+        hardware = Hardware.detect(device)
+        preparation = prepare(protocol, Whitening(self.whitening), self.pixel_range, hardware, factories)
+        take, rng = self.batch(preparation, protocol).__getitem__, stream(seed, "fit")
+        model = train_model(protocol, take, len(self), len(self.classes), hardware, rng, factories)
+        return Classifier(preparation, model)
 
     def save(self, path: PathLike, *, overwrite: bool = True) -> None:
         """Write one safetensors file, atomically."""
@@ -124,25 +137,29 @@ class DistilledSet(Dataset[tuple[Tensor, int]]):
         if not all(tensor.isfinite().all() for tensor in numbers):
             raise InputError("The set holds NaN or infinity, so it was not saved. Distil again with a lower image_lr.")
         content = {name: getattr(self, name) for name in _STORED}
-        content |= {"recipe": asdict(self.recipe), "origin": asdict(self.origin)}
+        content |= {"protocol": asdict(self.protocol), "origin": asdict(self.origin)}
         tensorfile.write(claim_output(path, overwrite), "set", FORMAT_VERSION, content)
 
     @staticmethod
     def load(path: PathLike) -> "DistilledSet":
-        content = tensorfile.read(Path(path).expanduser(), "set", FORMAT_VERSION)
+        content = tensorfile.read(Path(path).expanduser(), "set", FORMAT_VERSION, {1: from_format_1})
         try:
             return _assembled(content)
         except (KeyError, TypeError, RuntimeError) as error:
             raise InputError(f"{path} is not a whole boildown set: {error}. Distil it again.") from error
 
 
-_STORED = ("classes", "shape", "form", "codes", "labels", "learned", "whitening", "pixel_range", "made_with", "history")
+_STORED = (
+    *("classes", "shape", "form", "codes", "rounded", "labels", "learned"),
+    *("whitening", "pixel_range", "made_with", "history"),
+)
 
 
 def _assembled(content: Mapping[str, Any]) -> DistilledSet:
     parts = {name: content[name] for name in _STORED}
     parts |= {name: tuple(parts[name]) for name in ("shape", "pixel_range")}
-    loaded = DistilledSet(**parts, recipe=Recipe(**content["recipe"]), origin=Origin.stored(content["origin"]))
+    protocol = Protocol(**content["protocol"] | {"recipe": Recipe(**content["protocol"]["recipe"])})
+    loaded = DistilledSet(**parts, protocol=protocol, origin=Origin.stored(content["origin"]))
     if loaded.images.shape != (len(loaded), *loaded.shape) or loaded.images.dtype != torch.float32:
         raise TypeError("its images do not match its labels")
     return loaded

@@ -11,14 +11,12 @@ from boildown.data.readers.folders import CLASS_NAMES_FILE
 from boildown.sets.distilled import DistilledSet
 from boildown.sets.grid import png_bytes, to_picture
 
-_RECIPE = "the training recipe and whitening"
-
 
 def write_npz(small: DistilledSet, path: Path) -> list[str]:
     arrays = {name: getattr(small, name).numpy() for name in ("images", "labels", "targets")}
     with atomic(path) as temporary, temporary.open("wb") as file:
         np.savez(file, classes=np.array(small.classes, dtype=str), **arrays)
-    return [_RECIPE]
+    return _lost_whitening(small)
 
 
 def write_folders(small: DistilledSet, path: Path) -> list[str]:
@@ -29,7 +27,11 @@ def write_folders(small: DistilledSet, path: Path) -> list[str]:
             (temporary / folders[label]).mkdir(parents=True, exist_ok=True)
             (temporary / folders[label] / f"{i:0{digits}}.png").write_bytes(png)
         (temporary / CLASS_NAMES_FILE).write_text(json.dumps(dict(zip(folders, small.classes, strict=True)), indent=1))
-    return [*_lost_to_8_bits(small), *(["the learned labels"] if small.learned is not None else []), _RECIPE]
+    return [
+        *_lost_to_8_bits(small),
+        *(["the learned labels"] if small.learned is not None else []),
+        *_lost_whitening(small),
+    ]
 
 
 def _folder_name(index: int, name: str, classes: int) -> str:
@@ -57,7 +59,7 @@ def write_parquet(small: DistilledSet, path: Path) -> list[str]:
     with atomic(path) as data, atomic(card_path(path)) as card:
         pq.write_table(table, data, row_group_size=1000)
         card.write_text(_card(small, path.name), encoding="utf-8")
-    return [*_lost_to_8_bits(small), _RECIPE]
+    return [*_lost_to_8_bits(small), *_lost_whitening(small)]
 
 
 def _yaml_text(text: str) -> str:
@@ -103,6 +105,11 @@ The source data's licence may apply: add it above as `license`. On the hub, name
 
 def _pngs(small: DistilledSet) -> list[bytes]:
     return [png_bytes(to_picture(image)) for image in small.on_unit_scale()]
+
+
+def _lost_whitening(small: DistilledSet) -> list[str]:
+    whitened = "gains" in small.whitening and not small.protocol.backbone
+    return ["the whitening that the set was made for"] if whitened else []
 
 
 def _lost_to_8_bits(small: DistilledSet) -> list[str]:

@@ -19,7 +19,7 @@ def widened(small: DistilledSet, classes: list[str]) -> tuple[Tensor, Tensor]:
 
 
 def merge_sets(sets: Sequence[DistilledSet]) -> DistilledSet:
-    """Return all the examples as plain pixels, with the first set's recipe and whitening."""
+    """Return all the examples as plain pixels, with the first set's protocol and whitening."""
     first = sets[0]
     for other in sets[1:]:
         if other.shape != first.shape:
@@ -41,7 +41,7 @@ def merge_sets(sets: Sequence[DistilledSet]) -> DistilledSet:
         learned=learned,
         whitening=first.whitening,
         pixel_range=(min(small.pixel_range[0] for small in sets), max(small.pixel_range[1] for small in sets)),
-        recipe=first.recipe,
+        protocol=first.protocol,
         origin=Origin.joined(
             [(small.origin, small.classes, small.labels.unique().tolist()) for small in sets], classes
         ),

@@ -24,7 +24,7 @@ class ModelPool(nn.Module):
 
     def __init__(self, recipe: Recipe, task: Task, size: int, lifetime: int) -> None:
         super().__init__()
-        names = [name.strip() for name in recipe.network.split(",")]
+        names = recipe.networks
         if not lifetime:
             recipe = replace(recipe, optimiser="sgd")  # Half the state.
         self.trainers = [

@@ -8,7 +8,7 @@ import torch
 from torch import Generator, Tensor, nn
 from torch.nn import functional
 
-from boildown.core.hardware import Hardware
+from boildown.core.hardware import Hardware, keep_freed_memory
 from boildown.core.progress import announce
 from boildown.core.recipe import Recipe
 from boildown.core.task import Batch, NetworkFactory, Shape, Task
@@ -18,7 +18,6 @@ from boildown.networks.network import Network
 from boildown.ops.augment import augment
 from boildown.ops.optimiser import Optimiser
 from boildown.ops.ridge import half_squared_errors
-from boildown.training.backbone import Backbone
 
 
 class Trainer(nn.Module):
@@ -28,8 +27,8 @@ class Trainer(nn.Module):
         super().__init__()
         self.network, self.recipe = network, recipe
         learned = [parameter for parameter in network.parameters() if parameter.requires_grad]
-        momentum = recipe.momentum if recipe.optimiser == "sgd" else 0.9
-        self.optimiser = Optimiser(recipe.optimiser, [(learned, 1.0)], momentum, recipe.weight_decay)
+        decay = {"shrinkage" if recipe.optimiser == "adamw" else "l2_penalty": recipe.weight_decay}
+        self.optimiser = Optimiser(recipe.optimiser, [(learned, 1.0)], recipe.momentum_at(0, 1), **decay)
         self.untrained = copy.deepcopy(network).frozen() if recipe.centre else None
         self.whole_batches = network.couples_examples
         network.frozen()
@@ -61,7 +60,7 @@ class Trainer(nn.Module):
     def update(self, batch: Batch, rate: float, rng: Generator, world: World = ALONE) -> None:
         """Take one step. The ranks of a `world` divide the batch, so all must call this with the same one."""
         # A user's network may hold layers that would behave differently on part of a batch.
-        world = ALONE if self.network.foreign else world.for_rows(len(batch) // 2)
+        world = ALONE if self.network.users_own else world.for_rows(len(batch) // 2)
         own = replace(batch, x=augment(batch.x, self.recipe.augment, self.recipe.flip, rng))[world.rows(len(batch))]
         self.network.train().share_statistics(world)
         for parameter in self.optimiser.learned:
@@ -70,22 +69,26 @@ class Trainer(nn.Module):
         with torch.enable_grad(), self.network.dropout_from(rng):
             for start in range(0, len(own), size):
                 part = own[start : start + size]
-                if self.recipe.loss == "mse":
-                    errors = half_squared_errors(self(part.x), part.target)
-                else:
-                    errors = functional.cross_entropy(self(part.x), part.label, reduction="none")
-                (errors @ part.weight / len(batch)).backward()
+                (self._errors(self(part.x), part) @ part.weight / len(batch)).backward()
         world.add_up(*self.optimiser.gradients())
         self.optimiser.step(rate)
         self.network.frozen()
 
+    def _errors(self, output: Tensor, batch: Batch) -> Tensor:
+        if self.recipe.loss == "mse":
+            return half_squared_errors(output, batch.target)
+        wanted = batch.target + 1 / batch.target.shape[1] if self.recipe.loss == "soft-ce" else batch.label
+        return functional.cross_entropy(output, wanted, reduction="none")
+
     def updates(self, take: Callable[[Tensor], Batch], examples: int, rng: Generator) -> Iterator[int]:
         """Follow the recipe, yielding the number of updates made after each one."""
+        keep_freed_memory()
         recipe = self.recipe
         batches = shuffled_batches(examples, recipe.batch, not recipe.epochs, rng)
         for step, index in zip(range(recipe.updates(examples)), batches, strict=False):
             if recipe.schedule == "drop" and step == recipe.drop_step(examples):
                 self.optimiser.reset()
+            self.optimiser.momentum = recipe.momentum_at(step, examples)
             if len(index) > 1 or not self.whole_batches:  # Batch norm needs two examples.
                 self.update(take(index), recipe.rate(step, examples), rng)
             yield step + 1
@@ -105,20 +108,3 @@ def shuffled_batches(examples: int, batch: int, always_full: bool, rng: Generato
         if len(waiting) == batch or not always_full:
             yield waiting
             waiting = waiting[:0]
-
-
-class Classifier(nn.Module):
-    """A trained network behind its whitening or backbone: [n, C, H, W] images in [0, 1] to [n, classes] scores."""
-
-    def __init__(self, front: nn.Module, trainer: Trainer) -> None:
-        super().__init__()
-        self.front, self.network, self.untrained = front, trainer.network.requires_grad_(True), trainer.untrained
-        for module in self.modules():
-            if isinstance(module, Network | Backbone):
-                module.bf16 = False  # The model may move to a machine without it.
-        self.eval()
-
-    def forward(self, images: Tensor) -> Tensor:
-        x = self.front(images.to(self.network.head.weight))
-        scores = self.network(x) if self.untrained is None else self.network(x) - self.untrained(x)
-        return scores.to(images.device)

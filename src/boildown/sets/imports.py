@@ -12,13 +12,13 @@ import torch
 from torch import Tensor
 
 from boildown.core.errors import InputError
-from boildown.core.recipe import dc_recipe, quick_recipe
+from boildown.core.protocol import Protocol, Sizes, named
 from boildown.data.dataset import Data
 from boildown.data.limits import check_expansion
 from boildown.ops.whitening import Whitening
 from boildown.sets.distilled import DistilledSet
 from boildown.sets.origin import Origin
-from boildown.training.preprocessing import compact_whitening
+from boildown.training.statistics import compact_whitening
 
 log = logging.getLogger(__name__)
 SUFFIXES = (".pt", ".pth", ".npz")
@@ -36,7 +36,7 @@ _UNTRUE_CONSTANTS = {
 
 
 @dataclass(frozen=True)
-class Foreign:
+class Imported:
     source: str  # dc, mtt or rfad
     images: Tensor
     labels: Tensor  # Class numbers, or a row of scores for each image.
@@ -45,7 +45,7 @@ class Foreign:
     whitening_undone: bool = False
 
     @staticmethod
-    def read(path: Path, zca: bool | None, experiment: int) -> "Foreign":
+    def read(path: Path, zca: bool | None, experiment: int) -> "Imported":
         if not path.is_file():
             raise InputError(f"There is no file at {path}. Check the path.")
         try:
@@ -76,7 +76,8 @@ class Foreign:
             rows = self.labels.float() if self.source == "rfad" else self.labels.float().softmax(1)
             learned = rows - rows.mean(1, keepdim=True)
         whitening = self.space if self.space.startswith("zca") else "none"
-        made = {"method": self.source, "imported": True, "ipc": int(labels.bincount().max())}
+        ipc = int(labels.bincount().max())
+        made = {"method": self.source, "imported": True, "ipc": ipc}
         if self.source == "mtt" and not (lr or self.lr):
             log.warning("The file does not hold MTT's learned rate, so 0.01 is used. Give it with convert --lr.")
         return DistilledSet(
@@ -88,10 +89,17 @@ class Foreign:
             learned=learned,
             whitening=compact_whitening(data.train, whitening).state_dict(),
             pixel_range=data.corpus.pixel_range,
-            recipe=quick_recipe(data.shape[0]) if self.source == "rfad" else dc_recipe(lr or self.lr or 0.01),
+            protocol=self._protocol(Sizes(data.shape[0], classes, ipc), whitening, lr),
             origin=Origin.of(data, classes),
             made_with=made | {"settings": {"whitening": whitening}},
         )
+
+    def _protocol(self, sizes: Sizes, whitening: str, lr: float | None) -> Protocol:
+        if self.source == "rfad":
+            return named("quick", sizes)
+        soft = self.labels.ndim == 2
+        protocol = named("dc", sizes).changed(lr=lr or self.lr or 0.01, loss="soft-ce" if soft else "ce")
+        return replace(protocol, whitening=whitening, hard_labels=not soft)
 
     def _on_pixel_scale(self, data: Data) -> Tensor:
         if self.whitening_undone:
@@ -129,13 +137,13 @@ def _load(path: Path) -> Any:
         raise InputError(f"{path} is damaged, or asks to run code, which was not run. Save plain tensors.") from error
 
 
-def _read_torch(path: Path, zca: bool | None, experiment: int) -> Foreign:
+def _read_torch(path: Path, zca: bool | None, experiment: int) -> Imported:
     content = _load(path)
     if isinstance(content, dict):
         if experiment >= len(content["data"]):
             raise InputError(f"{path.name} holds {len(content['data'])} experiments. Number them from 0.")
         images, labels = content["data"][experiment]
-        return Foreign("dc", images, labels, "normalised")
+        return Imported("dc", images, labels, "normalised")
     if not path.name.startswith("images_"):
         raise ValueError("not a name that mtt-distillation gives")
     suffix = path.name.removeprefix("images_").removeprefix("zca_")
@@ -145,13 +153,13 @@ def _read_torch(path: Path, zca: bool | None, experiment: int) -> Foreign:
         raise InputError(f"{path.name} does not say whether its run used ZCA. Use convert with --zca or --no-zca.")
     space = "normalised" if zca is False and not undone else "zca-absolute"
     labels = _load(path.with_name(f"labels_{suffix}"))
-    return Foreign("mtt", content, labels, space, float(_load(rate)) if rate.exists() else None, undone)
+    return Imported("mtt", content, labels, space, float(_load(rate)) if rate.exists() else None, undone)
 
 
-def _read_rfad(path: Path) -> Foreign:
+def _read_rfad(path: Path) -> Imported:
     with np.load(path, allow_pickle=False) as arrays:
         check_expansion(path, sum(entry.file_size for entry in arrays.zip.infolist()))
         if "jit" not in arrays:
             raise KeyError("jit")
         images, labels = torch.tensor(arrays["images"]), torch.tensor(arrays["labels"])
-    return Foreign("rfad", images, labels, "zca" if images.shape[1:2] == (3,) else "normalised")
+    return Imported("rfad", images, labels, "zca" if images.shape[1:2] == (3,) else "normalised")

@@ -5,19 +5,16 @@ from contextlib import suppress
 
 import torch
 from filelock import FileLock
-from torch.nn import functional
 
 from boildown.core import tensorfile
 from boildown.core.errors import InputError
 from boildown.core.files import cache_folder, digest
 from boildown.core.progress import announce
-from boildown.core.randomness import stream
 from boildown.data.dataset import Split
 from boildown.ops.whitening import ZCA_MAX_VALUES, Whitening
 
 _SAMPLE = 8192  # Images that settle a few thousand variances.
 _ZCA_SAMPLE = 100_000
-_MOST_LEFTOVER_VARIANCE = 7.0  # ZCA leaves under 1, and spectral whitening of photographs 3 to 5.
 _ZCA_KEPT = 8  # Cached matrices, of up to 64 MB each.
 
 
@@ -46,23 +43,6 @@ def fit_whitening(split: Split, kind: str) -> Whitening:
             stale.unlink()
         tensorfile.write(path, "whitening", 1, fitted.state_dict())
         return Whitening(tensorfile.read(path, "whitening", 1))  # As a later run will see it, to the bit.
-
-
-def suitable_whitening(split: Split) -> str:
-    """Spectral whitening is far cheaper, and on photographs as good as ZCA.
-
-    It cannot whiten what depends on position, such as aligned faces, and a set made with it then loses
-    accuracy under ZCA. That shows as one direction in which the whitened images still vary greatly.
-    """
-    if not _zca_applies(split):
-        return "spectral"
-    whitening = compact_whitening(split, "spectral")
-    rows = torch.cat([whitening(chunk).flatten(1) for chunk in split.chunks(split.spread(2048))])
-    rows -= rows.mean(0)
-    direction = torch.randn(rows.shape[1], generator=stream(0, "whitening"))
-    for _ in range(8):
-        direction = functional.normalize(rows.T @ (rows @ direction), dim=0)
-    return "zca" if (rows @ direction).square().mean() > _MOST_LEFTOVER_VARIANCE else "spectral"
 
 
 def _zca_applies(split: Split) -> bool:

@@ -1,0 +1,136 @@
+"""Who will train on a set. Planning resolves this once, the pool imitates it, the file stores it, and scores follow it.
+
+The rows of the table are fixed rulers. Never tune them.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from boildown.core.errors import choose
+from boildown.core.recipe import Recipe, dc_recipe
+
+BACKBONE_PREFIX = "hf:"
+_BRIEF_UPDATES = 500
+
+
+@dataclass(frozen=True)
+class Protocol:
+    name: str
+    recipe: Recipe
+    whitening: str = "none"  # Fitted on the real data, after which every protocol has standardised the channels.
+    eight_bit: bool = False  # Whether pixels are clipped to their range and rounded, as in a PNG file.
+    hard_labels: bool = False  # Whether learned labels would be lost.
+    ridge_head: bool = False  # Whether a kernel ridge head replaces the trained one.
+
+    @property
+    def backbone(self) -> str | None:
+        """The frozen model that turns pixels into what the network sees, if there is one."""
+        return self.recipe.network if is_backbone(self.recipe.network) else None
+
+    def changed(self, **recipe: Any) -> "Protocol":
+        return replace(self, recipe=replace(self.recipe, **recipe))
+
+    def with_network(self, network: str, fallback: "Protocol") -> "Protocol":
+        """Swap the network and keep the rest. A backbone brings its own training, and `fallback` takes that away."""
+        if is_backbone(network):
+            return probe(network)
+        return (fallback if self.backbone else self).changed(network=network)
+
+    def each_network(self) -> list["Protocol"]:
+        return [self.changed(network=name) for name in self.recipe.networks]
+
+    def abridged(self, examples: int) -> "Protocol":
+        """The same pixels, labels, loss and augmentation, with networks and a schedule that take seconds."""
+        recipe = self.recipe
+        if recipe.width <= _QUICK.width and recipe.updates(examples) <= _BRIEF_UPDATES:
+            return self
+        if recipe.loss == "mse":
+            return replace(self, recipe=replace(_QUICK, network=recipe.network, flip=recipe.flip))
+        return self.changed(width=_QUICK.width, batch=_QUICK.batch).shortened(_BRIEF_UPDATES, examples)
+
+    def shortened(self, updates: int, examples: int) -> "Protocol":
+        """The same schedule, squeezed into about `updates` if it is longer."""
+        recipe = self.recipe
+        if (share := updates / max(1, recipe.updates(examples))) >= 1:
+            return self
+        length = {"epochs": math.ceil(share * recipe.epochs), "steps": updates, "steps_by_size": False}
+        return self.changed(**length, warmup=round(share * recipe.warmup))
+
+    def as_kept(self, images: Tensor, pixel_range: tuple[float, float]) -> Tensor:
+        """What is left of images in the files that this training reads."""
+        return to_eight_bits(images, pixel_range) if self.eight_bit else images
+
+
+def to_eight_bits(images: Tensor, pixel_range: tuple[float, float]) -> Tensor:
+    low, high = pixel_range
+    return (((images - low) / (high - low)).clamp(0, 1) * 255).round() / 255 * (high - low) + low
+
+
+class Sizes(NamedTuple):
+    """All that a row may depend on."""
+
+    channels: int
+    classes: int
+    ipc: int
+
+
+_QUICK = Recipe(warmup=125, schedule="cosine", augment="frepo")
+_WIDE = replace(_QUICK, width=128, lr=3e-4, warmup=500, steps_by_size=True, batch=500)
+_PLAIN = Recipe(
+    network="vgg,cnn,resnet",
+    loss="ce",
+    optimiser="adamw",
+    lr=3e-3,
+    weight_decay=0.05,
+    batch=50,
+    schedule="one-cycle",
+    augment="crop",
+    standardise=True,
+)
+
+
+def _mirroring_colour(recipe: Recipe, sizes: Sizes) -> Recipe:
+    return replace(recipe, flip=sizes.channels == 3)
+
+
+def _rfad(sizes: Sizes) -> Recipe:
+    """Its authors stop early on real labelled images, which a set on its own does not have."""
+    return Recipe(
+        network="conv-rfad",
+        width=1024,
+        optimiser="sgd",
+        momentum=0.9,
+        lr=1e-3 * 2 / sizes.classes,
+        steps=2000,
+        batch=500,
+        centre=True,
+        label_scale=8.0 if sizes.ipc < 10 else 2.0,
+    )
+
+
+PROTOCOLS: dict[str, Callable[[Sizes], Protocol]] = {
+    "plain": lambda sizes: Protocol("plain", _mirroring_colour(_PLAIN, sizes), eight_bit=True, hard_labels=True),
+    "quick": lambda sizes: Protocol("quick", _mirroring_colour(_QUICK, sizes), "zca"),
+    "frepo": lambda sizes: Protocol("frepo", _mirroring_colour(_WIDE, sizes), "zca"),
+    "krr": lambda sizes: Protocol("krr", _mirroring_colour(_WIDE, sizes), "zca", ridge_head=True),
+    "dc": lambda sizes: Protocol("dc", dc_recipe(), hard_labels=True),
+    "rfad": lambda sizes: Protocol("rfad", _rfad(sizes), "zca"),
+}
+
+
+def named(name: str, sizes: Sizes) -> Protocol:
+    return choose("protocol", name, PROTOCOLS)(sizes)
+
+
+def probe(backbone: str) -> Protocol:
+    """A linear head on a frozen backbone's features, which have unit length."""
+    head = Recipe(network=backbone, optimiser="sgd", lr=1.0, momentum=0.9, steps=500, batch=1000, schedule="cosine")
+    return Protocol("probe", head, "spectral")
+
+
+def is_backbone(network: str) -> bool:
+    return network.startswith(BACKBONE_PREFIX)

@@ -1,0 +1,33 @@
+"""From a plan and data to everything that a run needs."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from boildown.core.contracts import Method
+from boildown.core.hardware import keep_freed_memory
+from boildown.data.dataset import Data
+from boildown.engine.loop import Distiller
+from boildown.engine.memory import all_classes, as_batch
+from boildown.engine.needs import estimate, refuse_if_too_large
+from boildown.engine.plan import Plan
+from boildown.engine.starts import Starts
+from boildown.samplers import SAMPLERS
+from boildown.training.preparation import prepare
+from boildown.training.real import RealBatches
+from boildown.training.statistics import fit_whitening
+
+
+def build(plan: Plan, method_type: type[Method], data: Data, output: Path | None = None) -> Distiller:
+    """Refuses a run that cannot fit."""
+    keep_freed_memory()
+    task, settings, device, world = plan.task, plan.settings, plan.task.hardware.device, plan.task.hardware.world
+    whitening = fit_whitening(data.train, task.protocol.whitening)
+    preparation = prepare(task.protocol, whitening, data.corpus.pixel_range, task.hardware, task.factories)
+    method = method_type(settings, replace(task, shape=preparation.shape(task.shape))).to(device)
+    world.each(lambda: refuse_if_too_large(estimate(plan, method), plan, output if world.leads else None))
+    starts = Starts(data.train, task, whitening, preparation, settings.features)
+    start = world.lead(lambda: starts.images(settings.init, task.start_images // task.classes))
+    real = RealBatches(data.train, preparation, task.outputs, SAMPLERS[settings.sampler](len(data.train)))
+    form = plan.form(plan.form_settings, task, preparation.space, start.to(device)).to(device)
+    memory = as_batch(plan.memory, all_classes(data.classes, plan.memory), preparation) if plan.memory else None
+    return Distiller(method, form, real, settings, data.corpus.pixel_range, memory)

@@ -1,0 +1,155 @@
+"""FRePo's settings, and their values for each kind of protocol. None depends on how long the run is."""
+
+from dataclasses import dataclass, replace
+
+from boildown.core.contracts import MethodSettings
+from boildown.core.recipe import AUGMENTATIONS, Recipe
+from boildown.core.settings import setting
+from boildown.core.task import Task
+from boildown.methods.cost import affordable_steps
+
+# A stage of this many classes learns general images alone, and gains more from cheaper steps than from the memory.
+_SELF_SUFFICIENT_CLASSES = 10
+_MOST_DOUBLED = 1000  # Images, below which the kernel can afford to hold each twice.
+
+
+@dataclass(frozen=True, kw_only=True)
+class FRePoSettings(MethodSettings):
+    real_batch: int = setting(256, "Real images in each step.", at_least=1)
+    balance: bool = setting(True, "Draw every class equally often, however rare.")
+    ridge: float = setting(1e-3, "Regulariser, relative to the mean kernel diagonal.", at_least=1e-10)
+    platt: bool = setting(True, "Score predictions by cross-entropy at a learned temperature, not squared error.")
+    flip: bool = setting(False, "Append the mirrored set to the kernel.")
+    augment: str = setting("none", "Augmentation of the set before the kernel.", choices=AUGMENTATIONS)
+    augment_share: float = setting(1.0, "Share of the kernel's images that are augmented.", at_least=0, at_most=1)
+    keep_plain: bool = setting(False, "Append the set as it is to its augmented copies.")
+    least_rows: int = setting(60, "A smaller set fills the kernel to this size with augmented copies.", at_least=1)
+    coarse_heads: float = setting(0.0, "Weight of further heads, on ever more pooled features.", at_least=0)
+    class_means: float = setting(0.0, "Weight of the gap between each class's real and set features.", at_least=0)
+    moments: float = setting(0.0, "Weight of that gap in the mean and size of each block's channels.", at_least=0)
+    anchor: float = setting(0.0, "Weight of each real example's distance to its class's nearest image.", at_least=0)
+    pool_size: int = setting(4, "Networks in the pool; each step uses one.", at_least=1)
+    lifetime: int = setting(100, "Updates that a network gets before it is replaced.", at_least=0)
+    pool_lr: float = setting(1e-3, "Adam's rate for pool networks.", at_least=0)
+    pool_batch: int = setting(100, "Largest batch for pool networks.", at_least=1)
+    pool_every: int = setting(2, "Steps between updates of the pool.", at_least=1)
+    pool_augment: str = setting("frepo", "Augmentation while pool networks train.", choices=AUGMENTATIONS)
+    label_scaling: bool = setting(False, "Start labels at 1/sqrt(classes/10) of their size.")
+
+    def pool_recipe(self, task: Task) -> Recipe:
+        """One update of a pool network, with the protocol's loss and mirroring."""
+        wanted = task.protocol.recipe
+        decay = {"optimiser": "adamw", "weight_decay": wanted.weight_decay} if wanted.optimiser == "adamw" else {}
+        own = {"network": self.network, "width": self.width, "lr": self.pool_lr, "batch": self.pool_batch}
+        return Recipe(loss=wanted.loss, flip=wanted.flip, steps=1, augment=self.pool_augment).updated(own | decay)
+
+
+def fast(task: Task) -> FRePoSettings:
+    settings = _for_cross_entropy(task) if task.protocol.hard_labels else _for_squared_error(task)
+    return _for_growing(settings, task) if task.growing else settings
+
+
+def _for_cross_entropy(task: Task) -> FRePoSettings:
+    """The pool averages where most networks take a maximum or a stride: their gradients are mostly noise."""
+    return FRePoSettings(
+        steps=affordable_steps(task, 700),
+        network="conv-avg",
+        image_lr=0.07,
+        decay=0.01,
+        real_batch=200,
+        ridge=0.1,
+        augment=task.protocol.recipe.augment,
+        least_rows=min(300, 10 * task.start_images),
+        coarse_heads=0.5,
+        class_means=2.0,
+        moments=15.0,
+        pool_size=2,
+        pool_lr=2e-3,
+        pool_batch=50,
+        pool_augment=task.protocol.recipe.augment,
+    )
+
+
+def _for_squared_error(task: Task) -> FRePoSettings:
+    # Whitened sets gain from being robust to augmentation, and tiny ones from the copies that it gives.
+    augmented = task.colour or task.start_images < FRePoSettings.least_rows
+    settings = FRePoSettings(
+        steps=affordable_steps(task, 1500),
+        label_lr=0.01 if task.colour else 0.003,
+        image_lr=0.022 if task.colour else 0.03,
+        network="conv,conv-bn" if task.colour else "conv",
+        pool_every=3 if task.colour else 2,
+        lifetime=60 if task.colour else 100,
+        clamp=not task.colour,  # Whitened sets want more contrast than [0, 1] allows.
+        augment="frepo" if augmented else "none",
+        ridge=1e-2 if augmented else 1e-3,
+    )
+    if task.protocol.backbone:  # Its features cannot be augmented into further rows.
+        return replace(settings, least_rows=1)
+    return settings if task.growing or task.start_images > task.examples else _for_free_pixels(settings, task)
+
+
+def _for_free_pixels(settings: FRePoSettings, task: Task) -> FRePoSettings:
+    """They fit their pool closely, so the pool must be like the networks that will train on them."""
+    settings = replace(
+        settings,
+        network="conv",
+        width=min(task.protocol.recipe.width, 64),
+        lifetime=300,
+        pool_every=1,
+        pool_batch=min(max(32, task.examples // 3), settings.pool_batch),
+        image_lr=0.02,
+        label_lr=0.005,
+        decay=0.015,  # Without it, gradient noise builds up wherever the loss is flat, and networks train worse.
+    )
+    if task.examples < settings.least_rows:
+        return settings
+    # Those networks see each image in many guises, and the kernel comes closer to that with two than with one.
+    doubled = task.examples < _MOST_DOUBLED
+    if task.colour:
+        return replace(settings, real_batch=512, augment_share=0.4, flip=doubled and task.mirror)
+    return replace(settings, augment="frepo", ridge=1e-2, keep_plain=True) if doubled else settings
+
+
+def _for_growing(settings: FRePoSettings, task: Task) -> FRePoSettings:
+    """Images that only tell a few classes apart say little against later ones, so they must also look like their class.
+
+    Labels stay fixed, because the scales that separate stages learn for them would not agree.
+    """
+    if task.classes >= _SELF_SUFFICIENT_CLASSES:
+        return replace(settings, joint=False)
+    return replace(
+        settings,
+        steps=settings.steps * min(task.examples + 30, 200) // 200,
+        real_batch=min(32 * task.classes, settings.real_batch),
+        anchor=0.0 if settings.class_means else min(1, 2 / task.classes),
+        platt=False,
+        label_lr=0.0,
+    )
+
+
+def paper(task: Task) -> FRePoSettings:
+    return FRePoSettings(
+        steps=500_000,
+        network="conv-bn",
+        width=128,
+        optimiser="lamb",
+        image_lr=3e-4,
+        label_lr=3e-4,
+        final_lr=0.1,
+        clamp=False,
+        init="random",
+        max_examples=0,
+        real_batch=1024,
+        balance=False,
+        ridge=1e-6,
+        platt=False,
+        least_rows=1,
+        flip=task.mirror and task.examples < _MOST_DOUBLED,
+        pool_size=10,
+        pool_lr=3e-4,
+        pool_batch=1000,
+        pool_every=1,
+        pool_augment="none",
+        label_scaling=True,
+    )

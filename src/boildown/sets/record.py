@@ -1,0 +1,45 @@
+"""The run that made a set, as its file remembers it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any
+
+from boildown.core.protocol import PROTOCOLS
+
+
+@dataclass(frozen=True)
+class RunRecord:
+    method: str
+    form: str
+    preset: str
+    protocol: str
+    ipc: int
+    seed: int
+    growing: bool
+    time: float | None
+    starts: int  # Starting images for each class.
+    settings: dict[str, Any]
+    changed: list[str]  # The settings that the user gave.
+    steps: int = 0  # Those taken.
+
+    @staticmethod
+    def of(made_with: Mapping[str, Any]) -> "RunRecord | None":
+        """None for a set that was merged or imported."""
+        names = [spec.name for spec in fields(RunRecord)]
+        return RunRecord(**{name: made_with[name] for name in names}) if made_with.keys() >= set(names) else None
+
+    @property
+    def init(self) -> str:
+        """Where the images came from. A selector is its own init."""
+        return self.settings.get("init", self.method)
+
+    @property
+    def needs_own_code(self) -> bool:
+        """Whether repeating it would take a method, network or folder that only its maker has."""
+        network = str(self.settings.get("network", ""))
+        return ":" in self.method or "own:" in network or ":" in network.removeprefix("hf:")
+
+    def options(self) -> dict[str, Any]:
+        """The options of `distill` that repeat the run, apart from its length and settings."""
+        options = {name: getattr(self, name) for name in ("ipc", "method", "form", "preset", "seed")}
+        return options | ({"protocol": self.protocol} if self.protocol in PROTOCOLS else {})  # Else `network` says.

@@ -1,0 +1,80 @@
+"""Train one network as a protocol says. `fit()`, every score and the audit get their networks here."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+import torch
+from torch import Generator, Tensor, nn
+
+from boildown.core.hardware import Hardware
+from boildown.core.protocol import Protocol
+from boildown.core.task import Batch, NetworkFactory
+from boildown.networks.network import Network
+from boildown.ops.ridge import ridge_weights
+from boildown.ops.whitening import Whitening
+from boildown.training.preparation import Backbone, Preparation
+from boildown.training.trainer import Trainer
+
+_KRR_RIDGE = 1e-6
+_MOST_MEASURED = 8192  # Examples that settle a channel's mean and deviation.
+
+
+class Model(nn.Module):
+    """From prepared inputs to [n, classes] scores."""
+
+    def __init__(self, standardise: nn.Module, network: Network, untrained: Network | None) -> None:
+        super().__init__()
+        self.standardise, self.network, self.untrained = standardise, network, untrained
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.standardise(x)
+        return self._scores(self.network, x) - (0 if self.untrained is None else self._scores(self.untrained, x))
+
+    @staticmethod
+    def _scores(network: Network, x: Tensor) -> Tensor:
+        return network(x) if network.training or torch.is_grad_enabled() else network.head(network.embed(x))
+
+
+def train_model(
+    protocol: Protocol,
+    take: Callable[[Tensor], Batch],
+    count: int,
+    classes: int,
+    hardware: Hardware,
+    rng: Generator,
+    factories: Mapping[str, NetworkFactory],
+    note: str = "",
+) -> Model:
+    """Train the protocol's first network on `count` prepared examples."""
+    recipe = protocol.each_network()[0].recipe
+    standardise: nn.Module = nn.Identity()
+    if recipe.standardise:
+        measured = torch.arange(0, count, 1 + count // _MOST_MEASURED).split(256)
+        standardise = Whitening.standardising(take(rows).x.cpu() for rows in measured).to(hardware.device)
+
+    def standardised(index: Tensor) -> Batch:
+        return replace(batch := take(index), x=standardise(batch.x))
+
+    trainer = Trainer.fresh(recipe, take(torch.arange(1)).shape, classes, hardware, rng, factories)
+    network = trainer.fit(standardised, count, rng, note).network
+    if protocol.ridge_head:
+        examples = standardised(torch.arange(count))
+        network.head.weight.copy_(ridge_weights(network.embed(examples.x), examples.target, _KRR_RIDGE).T)
+        network.head.bias.zero_()
+    return Model(standardise, network, trainer.untrained)
+
+
+class Classifier(nn.Module):
+    """A model behind its preparation: [n, C, H, W] images in [0, 1] to [n, classes] scores."""
+
+    def __init__(self, preparation: Preparation, model: Model) -> None:
+        super().__init__()
+        self.preparation, self.model = preparation, model
+        model.network.requires_grad_(True)
+        for module in self.modules():
+            if isinstance(module, Network | Backbone):
+                module.bf16 = False  # The model may move to a machine without it.
+        self.eval()
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.model(self.preparation(images.to(self.model.network.head.weight))).to(images.device)

@@ -1,0 +1,60 @@
+"""A task that only distilling can solve: digits, from images that start as noise."""
+
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cache
+
+import pytest
+
+import boildown
+from boildown.engine.loop import Distiller
+
+BAR, NOISE_BAR = 0.6, 0.3  # Chance is 0.1.
+STEPS = {"dc": 25, "dsa": 25, "mtt": 40}
+SETTINGS = {
+    "dc": {"inner": 1, "real_batch": 16},
+    "dsa": {"inner": 1, "real_batch": 16},
+    "mtt": {"experts": 2, "interval": 10, "max_start": 2, "span": 2, "unroll": 4},
+}
+
+
+@cache
+def digits():
+    return boildown.read("digits")
+
+
+def from_noise(method="frepo", **options):
+    settings = {"width": 16, "image_lr": 0.2} | SETTINGS.get(method, {})
+    options = {"ipc": 2, "steps": STEPS.get(method, 80), "set": settings} | options
+    return boildown.distill(digits(), method=method, init="noise", check=False, **options)
+
+
+def fitted_accuracy(small):
+    """Of the set's own training, cut short."""
+    brief, test = small.protocol.abridged(len(small)).shortened(150, len(small)), digits().test
+    return float((replace(small, protocol=brief).fit()(next(test.chunks())).argmax(1) == test.labels).float().mean())
+
+
+@contextmanager
+def uphill():
+    """Flip the sign of every gradient that a method gives the set."""
+    differentiate = Distiller._differentiate
+
+    def flipped(distiller, leaves):
+        total = differentiate(distiller, leaves)
+        for leaf in (leaves.x, leaves.target):
+            if leaf.grad is not None:
+                leaf.grad.neg_()
+        return total
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Distiller, "_differentiate", flipped)
+        yield
+
+
+def assert_learns(score=fitted_accuracy, make=from_noise, **options):
+    """The run passes the bar, and the same run fails it by far at zero steps and with its gradient flipped."""
+    learned, untouched = score(make(**options)), score(make(**options | {"steps": 0}))
+    with uphill():
+        spoiled = score(make(**options))
+    assert learned > BAR and max(untouched, spoiled) < NOISE_BAR, (learned, untouched, spoiled)
