@@ -63,7 +63,7 @@ def test_the_report_in_a_phone_sized_browser():
     assert text.startswith(result["verdict"]) and pictures == 10 + 10 + 1
     assert all(text.count(name) >= 3 for name in NAMES)
     assert all(heading in text for heading in ("Learned labels", "Loss against time", "Accuracy by class", "Reproduce"))
-    assert all(part in text for part in ("All data, mlp", "Herding, mlp", "Confusion matrix", "images in each class"))
+    assert all(part in text for part in ("All data, mlp", "Kmeans, mlp", "Confusion matrix", "images in each class"))
     assert not re.search(r"""(src|href)=(?!"data:)""", Path("page.html").read_text())
 
 

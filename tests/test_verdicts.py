@@ -55,7 +55,7 @@ def test_scores_and_confusion_by_hand():
 
 def test_the_check_says_when_real_images_win():
     check = boildown.distill("digits", ipc=5, steps=0, init="noise", network="mlp").summary["check"]
-    assert check["outcome"] == "worse" and "picked by herding score higher" in check["verdict"]
+    assert check["outcome"] == "worse" and "picked by kmeans score higher" in check["verdict"]
 
 
 def test_a_copy_of_the_training_split_is_refused_as_test_data_before_the_run():

@@ -17,7 +17,7 @@ from boildown.evaluation.scores import judge_runs, pooled, spread_of
 from boildown.evaluation.scoring import Scorer, real_sizes
 from boildown.sets.distilled import DistilledSet
 
-SELECTOR = "herding"
+SELECTOR = "kmeans"  # On pixels, herding's picks train networks worse than random ones do.
 # The spread of random subsets needs this many degrees of freedom, and the second number if it leaves the gap in doubt.
 _DEGREES = (3, 9)
 _BRIEF_UPDATES = 60  # For the further draws that supply them.
@@ -49,7 +49,7 @@ class Assessment:
             result: dict[str, Any] = {"network": protocol.recipe.network, "protocol": protocol.name}
             result |= scorer.score_set(self.small, protocol, runs)
             result["random"] = scorer.score_random(self.small, protocol, draws) if draws else None
-            result["selector"] = None if picks is None else scorer.score_real([picks], protocol, f"{SELECTOR}'s picks")
+            result["selector"] = None if picks is None else scorer.score_real([picks], protocol, f"picks of {SELECTOR}")
             epochs = full_epochs if full_epochs is not None else 0 if results else self._ceiling_epochs(protocol)
             results.append(result | self._ranking(scorer, protocol, result, epochs))
         found = {"results": results, "test_images": len(self.data.test), "overall": pooled(results)}

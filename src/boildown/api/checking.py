@@ -5,16 +5,28 @@ import math
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from boildown.api.assessing import Assessment
+from boildown.core.errors import InputError
+from boildown.core.protocol import Protocol
 from boildown.core.task import Task
 from boildown.data.dataset import Data
 from boildown.engine.run import Outcome
+from boildown.evaluation.pairing import MOST_OVERLAP, check_overlap
 from boildown.evaluation.scores import summarise, tally
+from boildown.sets.distilled import DistilledSet
 
 log = logging.getLogger(__name__)
-_MOST_TEST_IMAGES, _LEAST_PER_CLASS = 2500, 20
-_CROSS_ENTROPY_UPDATES = 200  # A small set is learned by then. Squared error needs all of its schedule.
+_MOST_TEST_IMAGES, _LEAST_PER_CLASS = 2000, 20
+_PLAIN_UPDATES = 200  # `plain` has learned a small set by then. The other protocols need all of their schedule.
 _CHEAP_PIXELS, _CHEAP_DRAWS = 16 * 16, 5  # Images this small get this many random subsets, as a linear head does.
+
+
+def refuse_copied_test(data: Data) -> None:
+    """Before a run, look for exact copies alone. Look-alikes take seconds to find, and can wait for the check."""
+    if np.isin(data.test.part.hashes, data.train.part.hashes).sum() > MOST_OVERLAP * len(data.test):
+        check_overlap(data)
 
 
 def check_outcome(outcome: Outcome, data: Data, task: Task) -> dict[str, Any] | None:
@@ -22,27 +34,37 @@ def check_outcome(outcome: Outcome, data: Data, task: Task) -> dict[str, Any] | 
     if not len(data.test):
         log.warning("There is no check, as the classes have too few different pictures to hold any out.")
         return None
-    small, test = (
-        outcome.small,
-        data.test.subset(data.test.spread(max(_MOST_TEST_IMAGES, _LEAST_PER_CLASS * task.classes))),
-    )
-    data = Data(replace(data.corpus, parts={"train": data.train.part, "test": test.part}))
-    protocol = small.protocol.abridged(len(small))
-    if protocol.recipe.optimiser == "adamw":
-        protocol = protocol.shortened(max(_CROSS_ENTROPY_UPDATES, 2 * len(small)), len(small))
+    test = data.test.subset(data.test.spread(max(_MOST_TEST_IMAGES, _LEAST_PER_CLASS * task.classes)))
+    small, data = outcome.small, Data(replace(data.corpus, parts={"train": data.train.part, "test": test.part}))
+    try:
+        check_overlap(data)
+    except InputError as error:
+        log.warning("There is no check. %s", error)
+        return None
+    protocol = _affordable(small)
     networks = protocol.each_network()
     cheap = protocol.backbone or math.prod(small.shape[1:]) <= _CHEAP_PIXELS
     draws = math.ceil(_CHEAP_DRAWS / len(networks)) if cheap else 1
     found = Assessment(small, data, task.hardware, task.seed, task.factories).of(networks, 1, draws)
-    overall = found["overall"]
-    result = {key: found[key] for key in ("test_images", "verdict", "outcome", "judged_by")}
-    result |= {"protocol": protocol.name, "networks": protocol.recipe.networks, "mirrored": protocol.recipe.flip}
-    result["shortened"] = protocol != small.protocol
-    result |= {"accuracy": overall["mean"], "balanced": overall["balanced"], "selector": overall["selector"]["name"]}
-    result |= {"random": overall["random"]["mean"], "random_balanced": overall["random"]["balanced"]}
-    result |= {"selector_accuracy": overall["selector"]["mean"], "selector_balanced": overall["selector"]["balanced"]}
+    ours, random, selector = found["overall"], found["overall"]["random"], found["overall"]["selector"]
+    result = {key: found[key] for key in ("test_images", "verdict", "outcome", "judged_by")} | {
+        "protocol": protocol.name,
+        "networks": protocol.recipe.networks,
+        "mirrored": protocol.recipe.flip,
+        "shortened": protocol != small.protocol,
+        "accuracy": ours["mean"],
+        "balanced": ours["balanced"],
+        "random": random["mean"],
+        "random_balanced": random["balanced"],
+        "selector": selector["name"],
+        "selector_accuracy": selector["mean"],
+        "selector_balanced": selector["balanced"],
+    }
     if outcome.kernel_predictor:
-        result["kernel"] = summarise([tally(outcome.kernel_predictor, data.test.chunks(), data.test)], data.test)[
-            "mean"
-        ]
+        result["kernel"] = summarise([tally(outcome.kernel_predictor, test.chunks(), test)], test)["mean"]
     return result
+
+
+def _affordable(small: DistilledSet) -> Protocol:
+    protocol = small.protocol.abridged(len(small))
+    return protocol.shortened(max(_PLAIN_UPDATES, len(small)), len(small)) if protocol.name == "plain" else protocol

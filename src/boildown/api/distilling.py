@@ -75,14 +75,13 @@ def distill(
     world = World.current()
     path = None if output is None else world.lead(lambda: claim_output(output, overwrite or dry_run, ".safetensors"))
 
-    from boildown.api.checking import check_outcome
+    from boildown.api.checking import check_outcome, refuse_copied_test
     from boildown.api.planning import Request
     from boildown.data.dataset import Data, Split
     from boildown.data.sizes import parse_size
     from boildown.engine import checkpoint
     from boildown.engine.rehearsal import rehearse
     from boildown.engine.run import run
-    from boildown.evaluation.pairing import check_overlap
     from boildown.pages.curves import to_tensorboard
     from boildown.sets.distilled import as_set
     from boildown.sets.merging import merge_sets
@@ -99,7 +98,7 @@ def distill(
             log.info("Read %s.", source.describe())
         plan = request.plan(source, earlier, growing)
         if check and not earlier:
-            check_overlap(source)  # Before the run, which a refusal at its end would waste.
+            refuse_copied_test(source)
         log.info("Making a set for the %s protocol, on %s.", plan.task.protocol.name, plan.task.hardware.describe())
         if dry_run:
             return rehearse(plan, source, path, monotonic() - started)

@@ -18,7 +18,11 @@ def distilled(result: Result) -> None:
             ("this set", f"{check['accuracy']:.1%}", f"{check['balanced']:.1%}"),
             ("a random subset", f"{check['random']:.1%}", f"{check['random_balanced']:.1%}"),
         ]
-        picks = f"{check['selector']}'s picks", f"{check['selector_accuracy']:.1%}", f"{check['selector_balanced']:.1%}"
+        picks = (
+            f"picks of {check['selector']}",
+            f"{check['selector_accuracy']:.1%}",
+            f"{check['selector_balanced']:.1%}",
+        )
         rows += [picks, *([("this set, by its kernel", f"{check['kernel']:.1%}", "")] if "kernel" in check else [])]
         table(("Trained on", "Accuracy", "Balanced"), rows)
         say(check["verdict"])

@@ -13,7 +13,7 @@ from boildown.sets.distilled import DistilledSet
 from boildown.sets.origin import Origin
 
 log = logging.getLogger(__name__)
-_MOST_OVERLAP = 0.1  # Of the test images. The official splits of well-known datasets have far less.
+MOST_OVERLAP = 0.1  # Of the test images. The official splits of well-known datasets have far less.
 
 
 def data_for(small: DistilledSet, source: Any, test: Any = None) -> Data:
@@ -55,7 +55,7 @@ def check_overlap(data: Data, origin: Origin | None = None) -> int:
             f"{count:,} of the {len(test):,} test images ({count / len(test):.1%}) show the same picture as a training "
             f"image{named}: {first_few(test.subset(seen).files())}."
         )
-        if count > _MOST_OVERLAP * len(test):
+        if count > MOST_OVERLAP * len(test):
             raise InputError(
                 f"{found} A score on them would be too high. Remove them from one side, pass other images with "
                 "--test DATA, or distil from data without a test split, so that different pictures are held out."

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from boildown.ops.products import row_products
+
 _FORGIVING_RIDGE = 1e-2  # From here, the rounding of a float32 kernel is small beside the ridge.
 
 
@@ -27,11 +29,19 @@ def ridge_weights(support: Tensor, targets: Tensor, ridge: float) -> Tensor:
     Predicting through these weights costs k columns where the query kernel would cost m.
     """
     exact = support if ridge >= _FORGIVING_RIDGE else support.double()
-    if len(support) <= support.shape[1]:
-        weights = (ridge_solve(exact @ exact.T, targets, ridge).to(exact).T @ exact).T  # Ten times as fast this way.
-    else:  # The same predictor from the smaller of the two systems.
-        weights = ridge_solve(exact.T @ exact, exact.T @ targets.to(exact), ridge, rows=len(support))
-    return weights.to(support.dtype)
+    if len(support) > support.shape[1]:  # The same predictor from the smaller of the two systems.
+        return ridge_solve(exact.T @ exact, exact.T @ targets.to(exact), ridge, rows=len(support)).to(support.dtype)
+    shift = ridge * exact.square().sum() / len(exact) + 1e-30
+    with torch.no_grad():
+        kernel = row_products(exact.detach(), exact.detach()).double()
+        kernel.diagonal().add_(shift)
+        factors = torch.linalg.lu_factor_ex(kernel)[:2]
+        solution = torch.linalg.lu_solve(*factors, targets.double()).to(exact)
+    # Solving again for the residual, which is near zero, gives the solution its gradient. That way no product in
+    # the backward pass is wider than the targets, where differentiating the kernel would take two of its own size.
+    residual = targets.to(exact) - ((solution.T @ exact) @ exact.T).T - shift * solution
+    solution = solution + torch.linalg.lu_solve(*factors, residual.double()).to(exact)
+    return (solution.T @ exact).T.to(support.dtype)  # Ten times as fast as exact.T @ solution.
 
 
 def half_squared_errors(predicted: Tensor, targets: Tensor) -> Tensor:

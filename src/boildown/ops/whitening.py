@@ -8,6 +8,8 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
+from boildown.ops.products import row_products
+
 RIDGE = 0.1
 # A full ZCA matrix needs time cubic in the values per image, so larger images get spectral whitening.
 ZCA_MAX_VALUES = 4096
@@ -46,8 +48,8 @@ class Whitening(nn.Module):
         if self.basis is not None and self.scales is not None and self.centre is not None:
             if self.matrix is None:
                 with torch.inference_mode(False):  # It outlives this call, and later ones may need gradients.
-                    self.matrix = _row_products(self.basis * self.scales, self.basis)
-            return _row_products(x.flatten(1) - self.centre, self.matrix).view(x.shape)  # The matrix is symmetric.
+                    self.matrix = row_products(self.basis * self.scales, self.basis)
+            return row_products(x.flatten(1) - self.centre, self.matrix).view(x.shape)  # The matrix is symmetric.
         return x
 
     def undo(self, whitened: Tensor) -> Tensor:
@@ -92,21 +94,13 @@ class Whitening(nn.Module):
         for images in chunks:
             rows = ((images - self.mean) / std).flatten(1)
             columns = rows.T.contiguous()
-            count, total, products = count + len(rows), total + rows.sum(0), products + _row_products(columns, columns)
+            count, total, products = count + len(rows), total + rows.sum(0), products + row_products(columns, columns)
         centre = total / count * centred
         power, basis = torch.linalg.eigh(products / count - centre[:, None] * centre)
         scales = _gains(power, absolute)
         if not absolute:
             scales[: max(0, len(scales) - count)] = 1  # Directions that so few images cannot span are left alone.
         return Whitening({"mean": self.mean, "std": std, "centre": centre, "basis": basis, "scales": scales})
-
-
-def _row_products(left: Tensor, right: Tensor) -> Tensor:
-    """left @ right.T. On AMD processors oneDNN is up to 2.5 times as fast as the BLAS that `@` calls."""
-    plain = left.requires_grad or left.dtype != torch.float32 or not len(left)
-    if plain or not (left.is_cpu and torch.backends.mkldnn.is_available()):
-        return left @ right.T
-    return nn.functional.linear(left.to_mkldnn(), right).to_dense()
 
 
 def _gains(power: Tensor, absolute: bool) -> Tensor:
