@@ -7,17 +7,18 @@ from benchmarks import (
     evaluation,
     everything,
     forms,
-    frepo,
     lookalikes,
     methods,
+    ordinary,
     race,
     reading,
     scale,
     selection,
     step,
+    verdicts,
 )
 
-BENCHMARKS = frepo.BENCHMARKS | reading.BENCHMARKS | methods.BENCHMARKS | selection.BENCHMARKS
+BENCHMARKS = ordinary.BENCHMARKS | verdicts.BENCHMARKS | reading.BENCHMARKS | methods.BENCHMARKS | selection.BENCHMARKS
 BENCHMARKS |= forms.BENCHMARKS | evaluation.BENCHMARKS | applications.BENCHMARKS | scale.BENCHMARKS
 BENCHMARKS |= everything.BENCHMARKS | step.BENCHMARKS | race.BENCHMARKS | lookalikes.BENCHMARKS
 
@@ -34,6 +35,7 @@ parser.add_argument("--mnist", default="mnist", help="MNIST, as a name or a path
 parser.add_argument("--cifar100", default="cifar100", help="CIFAR-100, as a name or a path.")
 parser.add_argument("--photos", default="imagenette", help="Class folders of JPEG photos.")
 parser.add_argument("--xrays", help="For lookalikes: chest X-rays, such as pneumoniamnist.npz.")
+parser.add_argument("--keep", help="For ordinary: a folder in which to keep the exported sets.")
 parser.add_argument("--device", default="cpu", help="For step and race: cpu or cuda.")
 options = parser.parse_args()
 for name in options.names:

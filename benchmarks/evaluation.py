@@ -1,18 +1,17 @@
-"""The evaluator: is it right, is it fast, and do sets transfer?"""
+"""The evaluator: is it right, and is it fast?"""
 
 import statistics
 import time
 from argparse import Namespace
-from dataclasses import replace
 from pathlib import Path
 
 import torch
 from torch import nn
 
 import boildown
-from benchmarks.harness import command, percent, publish
+from benchmarks.harness import percent, publish
 from boildown.core.hardware import Hardware
-from boildown.core.recipe import quick_recipe
+from boildown.core.protocol import Sizes, named
 from boildown.evaluation.protocols import protocol_for
 from boildown.evaluation.scoring import Scorer
 from boildown.ops.augment import augment
@@ -31,22 +30,10 @@ def ruler(options: Namespace, scratch: Path) -> None:
         small = boildown.distill(data, ipc=ipc, method="random", check=False)
         protocol = protocol_for("dc", small)
         if early:
-            protocol = replace(protocol, recipe=replace(protocol.recipe, epochs=300, augment="none"))
+            protocol = protocol.changed(epochs=300, augment="none")
         score = Scorer.of(data, protocol, Hardware.detect(), 0, {}).score_random(small, protocol, runs)
         rows.append((name, ipc, "300 epochs, no augmentation" if early else "`dc`", runs, percent(score), published))
     publish("ruler", ("Data", "ipc", "Training", "Subsets", "Here", "Published"), rows)
-
-
-def transfer(options: Namespace, scratch: Path) -> None:
-    """One default FRePo set from CIFAR-10 at ipc 10, on other architectures under the quick protocol."""
-    path, names = scratch / "set.safetensors", "conv,conv-in,conv-bn,mlp,alexnet,vgg11,resnet18"
-    command("distill", options.cifar, "-o", path, "--no-check")
-    results = command("evaluate", path, options.cifar, "--network", names, "--runs", 1)["results"]
-    publish(
-        "transfer",
-        ("Network", "The set", "Random subset"),
-        [(r["network"], percent(r), percent(r["random"])) for r in results],
-    )
 
 
 def _plain_run(x: torch.Tensor, y: torch.Tensor, test_x: torch.Tensor, test_y: torch.Tensor) -> float:
@@ -59,9 +46,9 @@ def _plain_run(x: torch.Tensor, y: torch.Tensor, test_x: torch.Tensor, test_y: t
         std = weight[0].numel() ** -0.5 / 0.8796
         nn.init.trunc_normal_(weight, std=std, a=-2 * std, b=2 * std)
         nn.init.zeros_(bias)
-    optimiser = torch.optim.Adam(model.parameters())
+    optimiser, recipe = torch.optim.Adam(model.parameters()), named("quick", Sizes(1, 10, 10)).recipe
     for step in range(500):
-        optimiser.param_groups[0]["lr"] = quick_recipe(1).rate(step, len(x))
+        optimiser.param_groups[0]["lr"] = recipe.rate(step, len(x))
         optimiser.zero_grad()
         (model(augment(x, "frepo", False, torch.default_generator)) - y).square().sum(1).mean().div(2).backward()
         optimiser.step()
@@ -72,7 +59,7 @@ def _plain_run(x: torch.Tensor, y: torch.Tensor, test_x: torch.Tensor, test_y: t
 def quick(options: Namespace, scratch: Path) -> None:
     """Five quick runs on a Fashion-MNIST set at ipc 10, beside five plain PyTorch loops."""
     data = boildown.read(options.fashion)
-    small = boildown.distill(data, steps=200, check=False)
+    small = boildown.distill(data, steps=200, protocol="quick", check=False)
     start = time.perf_counter()
     (ours,) = boildown.evaluate(small, data, runs=5, baseline=False)["results"]
     middle, whiten = time.perf_counter(), Whitening(small.whitening)
@@ -87,4 +74,4 @@ def quick(options: Namespace, scratch: Path) -> None:
     publish("quick", ("Five runs", "Seconds", "Accuracy"), rows)
 
 
-BENCHMARKS = {"ruler": ruler, "transfer": transfer, "quick": quick}
+BENCHMARKS = {"ruler": ruler, "quick": quick}

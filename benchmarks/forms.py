@@ -19,7 +19,19 @@ def basis(options: Namespace, scratch: Path) -> None:
     for (name, data), yards in zip(_datasets(options).items(), (100, 20), strict=True):
         path = scratch / f"{name}.safetensors"
         run = command(
-            "distill", data, "-o", path, "--ipc", 1, "--form", "basis", "--time", yards * yard(), "--no-check"
+            "distill",
+            data,
+            "-o",
+            path,
+            "--ipc",
+            1,
+            "--form",
+            "basis",
+            "--protocol",
+            "quick",
+            "--time",
+            yards * yard(),
+            "--no-check",
         )
         (score,) = command("evaluate", path, data, "--no-baseline")["results"]
         rows.append((name, yards, f"{run['stored_values']:,}", run["examples"], percent(score)))
@@ -32,7 +44,9 @@ def haba(options: Namespace, scratch: Path) -> None:
     for method in ("frepo", "dm"):
         cells = []
         for choices in ({}, {"form": "haba"}, {"form": "haba", "set": {"adversary_width": 0}}):
-            small = boildown.distill(data, ipc=2, time=5 * yard(), method=method, check=False, **choices)
+            small = boildown.distill(
+                data, ipc=2, time=5 * yard(), method=method, protocol="quick", check=False, **choices
+            )
             cells.append(percent(boildown.evaluate(small, data, runs=2, baseline=False)["results"][0]))
         rows.append((method, *cells))
     publish("haba", ("Method", "Pixels", "HaBa", "HaBa without the adversary"), rows)
@@ -47,7 +61,7 @@ def storage(options: Namespace, scratch: Path) -> None:
         data, points = boildown.read(source), {form: [] for form in FORMS}
         for form, ipc in product(FORMS, (1, 4)):
             path = scratch / f"{name}-{form}-{ipc}.safetensors"
-            small = boildown.distill(data, path, ipc=ipc, form=form, time=3 * yard(), check=False)
+            small = boildown.distill(data, path, ipc=ipc, form=form, protocol="quick", time=3 * yard(), check=False)
             score = boildown.evaluate(small, data, runs=1, baseline=False)["results"][0]
             points[form].append((path.stat().st_size / 1000, 100 * score["mean"], len(small)))
         for form, line in points.items():

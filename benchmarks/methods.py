@@ -21,9 +21,8 @@ SHORTENED = {
 def _run(options: Namespace, scratch: Path, method: str, ipc: int, *arguments: object) -> tuple[dict, dict]:
     path, cache = scratch / f"{method}.safetensors", {"BOILDOWN_CACHE": str(scratch)}
     checked = () if method in ("kip", "rfad") else ("--no-check",)  # The check gives the kernel's score.
-    run = command(
-        "distill", options.fashion, "-o", path, "--method", method, "--ipc", ipc, *checked, *arguments, env=cache
-    )
+    choices = "--method", method, "--ipc", ipc, *(("--protocol", "quick") if method == "frepo" else ())
+    run = command("distill", options.fashion, "-o", path, *choices, *checked, *arguments, env=cache)
     scoring = ("--protocol", PROTOCOLS[method], "--runs", 2, "--baseline" if ipc > 1 else "--no-baseline")
     (score,) = command("evaluate", path, options.fashion, *scoring, env=cache)["results"]
     print(method, ipc, percent(score), run, flush=True)

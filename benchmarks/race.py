@@ -1,4 +1,4 @@
-"""How soon the default recipe reaches FRePo's published accuracy, and what more time buys."""
+"""How soon the fast preset reaches FRePo's published accuracy, and what more time buys."""
 
 from argparse import Namespace
 from pathlib import Path
@@ -17,7 +17,7 @@ def _score(data: str, path: Path, protocol: str, runs: int, device: str) -> dict
 
 
 def race(options: Namespace, scratch: Path) -> None:
-    """Default settings beside FRePo's published figures, under its protocol. Takes --device."""
+    """The fast preset beside FRePo's published figures, under its protocol. Takes --device."""
     cases = [
         ("MNIST", options.mnist, 1, 93.0, 50, 6000),
         ("Fashion-MNIST", options.fashion, 1, 75.6, 50, 6000),
@@ -28,7 +28,7 @@ def race(options: Namespace, scratch: Path) -> None:
     rows, path, device = [], scratch / "set.safetensors", options.device
     for name, data, ipc, published, yards, gpu_steps in cases:
         length = ("--time", yards * yard()) if device == "cpu" else ("--steps", gpu_steps)
-        run, quick = _scored(data, path, "--ipc", ipc, *length, device=device)
+        run, quick = _scored(data, path, "--ipc", ipc, "--protocol", "frepo", *length, device=device)
         wide = _score(data, path, "frepo", 2 if ipc == 1 else 1, device)
         effort = f"{run['seconds'] / yard(device):.0f}", f"{run['seconds']:.0f}", f"{run['steps']:,}"
         rows.append((name, ipc, *effort, percent(quick), percent(wide), published))
@@ -44,7 +44,7 @@ def curve(options: Namespace, scratch: Path) -> None:
     figure = Figure(figsize=(6, 3.4), layout="constrained")
     axes = figure.subplots()
     for preset in ("fast", "paper"):
-        arguments = (options.cifar, scratch / "set.safetensors", "--preset", preset, "--time")
+        arguments = (options.cifar, scratch / "set.safetensors", "--protocol", "quick", "--preset", preset, "--time")
         scores = [_scored(*arguments, yards * yard())[1] for yards in lengths]
         axes.plot(lengths, [100 * score["mean"] for score in scores], marker="o", label=f"--preset {preset}")
         rows.append((f"`{preset}`", *map(percent, scores)))
@@ -57,15 +57,4 @@ def curve(options: Namespace, scratch: Path) -> None:
     publish("curve", ("Preset", *(f"{yards} yards" for yards in lengths)), rows)
 
 
-def untuned(options: Namespace, scratch: Path) -> None:
-    """A short and a long run on two datasets that played no part in tuning."""
-    rows = []
-    for name, data, ipc in (("CIFAR-100", options.cifar100, 1), ("Photos", options.photos, 10)):
-        scores = [
-            _scored(data, scratch / "set.safetensors", "--ipc", ipc, "--time", limit)[1] for limit in ("30s", "2m")
-        ]
-        rows.append((name, ipc, *map(percent, scores)))
-    publish("untuned", ("Data", "ipc", "30 s", "2 min"), rows)
-
-
-BENCHMARKS = {"race": race, "curve": curve, "untuned": untuned}
+BENCHMARKS = {"race": race, "curve": curve}

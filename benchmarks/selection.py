@@ -13,7 +13,7 @@ import torch
 import boildown
 from benchmarks.harness import measured, publish, yard
 from boildown.api.planning import Request
-from boildown.engine.run import build
+from boildown.engine.building import build
 from boildown.methods import METHODS
 
 
@@ -35,7 +35,7 @@ def sampler(options: Namespace, scratch: Path) -> None:
             continue
         runs = []
         for kind in ("uniform", "loss"):
-            plan = Request.of(10, None, name, "pixels", "fast", False, {"sampler": kind}, 0, "cpu").plan(data)
+            plan = Request.of(10, name, {"sampler": kind}, device="cpu").plan(data)
             runs.append(build(plan, method, data))
         times: list[list[float]] = [[], []]
         while sum(times[0]) < 3 or len(times[0]) < 12:
@@ -60,7 +60,7 @@ def boost(options: Namespace, scratch: Path) -> None:
             scores = []
             for seed in range(3):
                 choices = {"method": name, "init": init, "sampler": kind, "seed": seed}
-                small = boildown.distill(data, ipc=1, time=yard(), check=False, **choices)
+                small = boildown.distill(data, ipc=1, time=yard(), protocol="quick", check=False, **choices)
                 scores.append(
                     100 * boildown.evaluate(small, data, runs=1, baseline=False, seed=seed)["results"][0]["mean"]
                 )

@@ -1,5 +1,6 @@
 """FRePo's settings, and their values for each kind of protocol. None depends on how long the run is."""
 
+import math
 from dataclasses import dataclass, replace
 
 from boildown.core.contracts import MethodSettings
@@ -91,10 +92,11 @@ def _for_squared_error(task: Task) -> FRePoSettings:
 
 def _for_free_pixels(settings: FRePoSettings, task: Task) -> FRePoSettings:
     """They fit their pool closely, so the pool must be like the networks that will train on them."""
+    width = 16 * round(math.sqrt(task.examples * task.values) / 140)  # The more values, the wider a pool they need.
     settings = replace(
         settings,
         network="conv",
-        width=min(task.protocol.recipe.width, 64),
+        width=min(max(width, settings.width), 64, task.protocol.recipe.width),
         lifetime=300,
         pool_every=1,
         pool_batch=min(max(32, task.examples // 3), settings.pool_batch),
