@@ -29,6 +29,10 @@ def as_global(rng: Generator) -> Iterator[None]:
 
 def categorical(probabilities: Tensor, count: int, rng: Generator) -> Tensor:
     """Draw with replacement. Unlike `torch.multinomial`, this takes any number of categories."""
+    return quantiles(probabilities, torch.rand(count, generator=rng, dtype=torch.float64))
+
+
+def quantiles(probabilities: Tensor, points: Tensor) -> Tensor:
+    """The category in which each of `points`, from 0 to 1, falls."""
     edges = probabilities.cumsum(0, dtype=torch.float64)
-    points = torch.rand(count, generator=rng, dtype=torch.float64) * edges[-1]
-    return torch.searchsorted(edges, points, right=True).clamp_(max=len(edges) - 1)
+    return torch.searchsorted(edges, points * edges[-1], right=True).clamp_(max=len(edges) - 1)
