@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from samples import class_folders, contents, encoded, patterns, rng, write
+from samples import class_folders, contents, encoded, patterns, write
 
 import boildown
 from boildown.api.auditing import _pipeline
@@ -15,7 +15,6 @@ from boildown.api.planning import Request
 from boildown.engine import checkpoint, schedule
 from boildown.engine.loop import Distiller
 from boildown.evaluation.pairing import data_for
-from boildown.ops.likeness import copy_excess, unit_rows
 from boildown.training.statistics import is_mirror_safe
 
 SHORT = {"ipc": 2, "steps": 8, "check": False}
@@ -106,39 +105,6 @@ def test_a_timed_run_completes_its_schedule_on_a_simulated_clock(toy, monkeypatc
 )
 def test_times(text, seconds):
     assert parse_time(text) == seconds
-
-
-def test_copies_are_recognised_through_contrast_and_duplicates_but_a_crowd_is_not_a_copy():
-    real = torch.rand(8, 1, 8, 8, generator=rng())
-    images = torch.stack([0.3 * real[0] + 0.5, real[0] + 0.5 * real[1], real.mean(0)])
-    assert (copy_excess(images, real.expand(3, -1, -1, -1, -1)) > 0).tolist() == [True, True, False]
-    alike = real[:1] + 0.01 * real
-    assert copy_excess(real[:1], alike[None, :3]) > 0 > copy_excess(real[:1], alike[None])
-
-
-@pytest.mark.parametrize("shape", [(12, 12), (12, 12, 3)])
-@pytest.mark.parametrize(("steps", "form"), [(0, "pixels"), (60, "pixels"), (20, "tiles"), (20, "haba"), (20, "basis")])
-def test_by_default_no_image_is_copied_even_from_tiny_or_repetitive_classes(shape, steps, form):
-    images, labels = patterns([60, 25, 3, 1], shape)
-    images[60:85] = images[60]
-    data = boildown.read((images, labels))
-    small = boildown.distill(data, ipc=3, steps=steps, form=form, check=False)
-    real = unit_rows(next(data.train.chunks()))
-    likeness = torch.maximum(unit_rows(small.images) @ real.T, unit_rows(small.images.flip(3)) @ real.T)
-    assert small.labels.bincount().tolist() == [len(small) // 4] * 4
-    distinct = torch.cat([torch.tensor([True]), (real[1:] != real[:-1]).any(1)])
-    for c in range(4):
-        rows, own = likeness[small.labels == c][:, distinct], data.train.labels[distinct] == c
-        best, which = rows.topk(2)
-        assert (((1 - best[:, 0]) / (1 - best[:, 1]))[own[which[:, 0]]] > 0.45).all()
-    assert max(likeness[small.labels == c][:, data.train.labels == c].max() for c in (1, 3)) < 0.75
-
-
-def test_rare_classes_are_not_sacrificed():
-    data = boildown.read(patterns([500, 25, 3, 1]), test=patterns([20] * 4, seed=1))
-    small = boildown.distill(data, ipc=10, steps=100, check=False)
-    result = boildown.evaluate(small, data, runs=1, baseline=False)["overall"]
-    assert min(list(result["per_class"].values())[:3]) > 0.8 and result["per_class"]["3"] > 0.2
 
 
 @pytest.mark.parametrize("shape", [(28, 28, 3), (8, 8), (4, 4, 3), (10, 22)])

@@ -161,16 +161,18 @@ def resolve_method(method: str | type[Method]) -> tuple[str, type[Method] | None
 
 
 def _advise(task: Task, data: Data, settings: MethodSettings, selector: bool) -> None:
-    def classes_below(size: int) -> list[str]:
-        return [name for name, count in zip(data.classes, task.counts, strict=True) if count < size]
-
     if selector:
-        if short := classes_below(task.ipc):
+        if short := [name for name, count in zip(data.classes, task.counts, strict=True) if count < task.ipc]:
             log.warning("Classes with fewer than %d images keep all they have: %s.", task.ipc, first_few(short))
         return
     if task.examples >= len(data.train):
         log.warning("The set will be no smaller than the %d training images. Lower --ipc.", len(data.train))
     if settings.init in SELECTORS:
         log.warning("The set starts from real images, which may stay recognisable in it.")
-    elif rare := classes_below(CROWD):
-        log.warning("Classes with fewer than %d images cannot hide them in a crowd: %s.", CROWD, first_few(rare))
+    elif rare := [data.classes[c] for c in data.train.classes_with_fewer(CROWD)]:
+        log.warning(
+            "Classes with fewer than %d different pictures cannot hide them in a crowd, so their images are "
+            "blurred: %s. Add pictures, or use --init random if the set will not be shared.",
+            CROWD,
+            first_few(rare),
+        )

@@ -11,7 +11,9 @@ import numpy as np
 
 from boildown.core.errors import InputError, first_few
 from boildown.data.arrays import with_channels
-from boildown.data.lookalikes import Stack, kept_groups
+from boildown.data.lookalikes import Stack, find_groups, kept_groups
+
+_MOSTLY_DIFFERENT = 0.75
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +58,16 @@ class Part:
         They are not consecutive, and mean nothing in another split: `also_in` compares two parts.
         """
         return self.shelf.groups[self.rows]
+
+    def groups_among(self, index: np.ndarray) -> np.ndarray:
+        """Like `groups[index]`, but on ordinary data it looks at these images alone, which is far quicker.
+
+        Where many of them are alike, only the whole split shows the chains between them, or a fixed camera.
+        """
+        rows, shelf = self.rows[index], self.shelf
+        columns = shelf.labels[rows], shelf.hashes[rows], shelf.named[rows]
+        groups = find_groups(Stack(lambda some: shelf.pixels[rows[some]], shelf.pixels.shape[1:], *columns))
+        return groups if len(np.unique(groups)) >= _MOSTLY_DIFFERENT * len(rows) else self.groups[index]
 
     def group_counts(self) -> dict[str, int]:
         """How many groups have several images, how many images those hold, and the size of the largest."""

@@ -58,6 +58,17 @@ class Split(Dataset[tuple[Tensor, int]]):
         """[n] numbers, equal for images that are the same picture. See `Part.groups`."""
         return torch.from_numpy(self.part.groups)
 
+    def groups_among(self, index: Tensor) -> Tensor:
+        """The groups of a few different rows, mostly without grouping the rest. Numbers mean nothing between calls."""
+        return torch.from_numpy(self.part.groups_among(index.numpy()))
+
+    def classes_with_fewer(self, pictures: int) -> list[int]:
+        """The classes that have fewer different pictures than this. A sample clears most classes."""
+        samples = [rows[:: max(1, len(rows) // (2 * pictures))][: 2 * pictures] for rows in self.members]
+        groups = self.groups_among(torch.cat(samples)).split(list(map(len, samples)))
+        doubtful = [c for c, own in enumerate(groups) if len(own.unique()) < pictures]
+        return [c for c in doubtful if len(self.groups[self.members[c]].unique()) < pictures]
+
     def also_in(self, other: "Split") -> Tensor:
         """[n] booleans: which of these images are the same picture as one of `other`."""
         return torch.from_numpy(self.part.also_in(other.part))

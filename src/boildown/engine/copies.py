@@ -4,7 +4,6 @@ import logging
 from collections.abc import Callable
 from functools import partial
 
-import numpy as np
 import torch
 from torch import Generator, Tensor
 
@@ -13,47 +12,55 @@ from boildown.core.progress import announce
 from boildown.core.randomness import stream
 from boildown.core.recipe import cosine
 from boildown.data.dataset import Split
-from boildown.ops.likeness import CROWD, closest, copy_excess
+from boildown.ops.likeness import CROWD, best_of_groups, closest, copy_excess
 from boildown.ops.optimiser import Optimiser
 from boildown.ops.whitening import dct, inverse_dct
 
 log = logging.getLogger(__name__)
+View = Callable[[Tensor], Tensor]
 _ROUNDS, _FITTING_STEPS, _MARGIN = 6, 100, 0.02
 _FINEST = 8  # Half-waves across the image: a disguised image holds no more than an 8 px thumbnail does.
 
 
-def _distinct(split: Split, index: Tensor) -> Tensor:
-    _, first = np.unique(split.part.hashes[index.numpy()], return_index=True)
-    return index[np.sort(first)]
+def _nearest_pictures(images: Tensor, split: Split, c: int, view: View) -> tuple[Tensor, Tensor]:
+    """Rows of the split and whether each is mirrored. Only if a shortlist holds no crowd is the whole split grouped."""
+    rows = split.members[c]
+    likeness, position, mirrored = closest(images, map(view, split.chunks(rows)), 2 * CROWD)
+    shortlist, place = rows[position].unique(return_inverse=True)
+    likeness, order = best_of_groups(likeness, split.groups_among(shortlist)[place], CROWD)
+    if likeness.isfinite().all():
+        return rows[position.gather(1, order)], mirrored.gather(1, order)
+    if len(split.groups[rows].unique()) < CROWD:
+        rows = torch.cat([rows, split.spread(512)])
+    count = min(CROWD, len((groups := split.groups[rows]).unique()))
+    _, position, mirrored = closest(images, map(view, split.chunks(rows)), count, groups)
+    return rows[position], mirrored
 
 
-def neighbours(images: Tensor, split: Split, c: int, view: Callable[[Tensor], Tensor] = Tensor.detach) -> Tensor:
-    """Each image's nearest distinct images of class `c`, seen through `view` and mirrored where that is nearer.
+def neighbours(images: Tensor, split: Split, c: int, view: View = Tensor.detach) -> Tensor:
+    """Each image's nearest different pictures of class `c`, seen through `view` and mirrored where that is nearer.
 
     A tiny class is padded with others' images, which show how alike unrelated pictures are in this data.
     """
-    members = _distinct(split, split.members[c])
-    if len(members) < CROWD:
-        members = _distinct(split, torch.cat([members, split.spread(512)]))
-    position, mirrored = closest(images, map(view, split.chunks(members)))
-    near = view(split.images(members[position.flatten()])).unflatten(0, position.shape)
+    rows, mirrored = _nearest_pictures(images, split, c, view)
+    near = view(split.images(rows.flatten())).unflatten(0, rows.shape)
     return torch.where(mirrored[..., None, None, None], near.flip(-1), near)
 
 
-def _disguised(images: Tensor, near: Tensor, margin: float, rng: Generator) -> Tensor:
-    """Strip each near-copy of ever coarser detail until it is one no longer.
+def _disguised(images: Tensor, waiting: Tensor, near: Tensor, margin: float, rng: Generator) -> Tensor:
+    """Strip each `waiting` image of its fine detail, and then of ever coarser detail while it is a near-copy.
 
     Frequencies past the cut are set to zero, so no sharpening brings them back. If even the outline gives the
     image away, it is blended with clutter.
     """
     level, (height, width) = images.mean((1, 2, 3), keepdim=True), images.shape[2:]
     spectrum, radius = dct(images - level), torch.arange(float(height))[:, None].hypot(torch.arange(float(width)))
-    result, waiting = images.clone(), copy_excess(images, near) > 0
+    result = images.clone()
     clutter = spectrum.square().mean((1, 2, 3), keepdim=True).sqrt() * torch.randn(images.shape, generator=rng)
     for cut, share in [(cut, 0.0) for cut in range(_FINEST, 2, -1)] + [(3, k / 10) for k in range(1, 11)]:
         outline = inverse_dct(spectrum * (1 - (radius / min(cut, float(radius.max()) / 2)) ** 4).clamp(min=0))
         result[waiting] = (level + outline.lerp(clutter, share))[waiting]
-        waiting &= copy_excess(result, near) > -margin
+        waiting = waiting & (copy_excess(result, near) > -margin)
     return result
 
 
@@ -67,8 +74,13 @@ def _imitate(form: Form, images: Tensor) -> None:
 
 
 def remove_copies(form: Form, split: Split, pixel_range: tuple[float, float] | None) -> int:
-    """Change the form's values until no example is a near-copy. Return how many were."""
+    """Change the form's values until no example is a near-copy. Return how many had to change.
+
+    A class without a crowd loses its fine detail in any case: an overlay of a few pictures is near none of them, yet
+    shows them all.
+    """
     found: list[int] = []
+    exposed = set(split.classes_with_fewer(CROWD))
     for attempt in range(_ROUNDS + 1):
         with torch.no_grad():
             by_class = list(form.decode(codes := form.codes(), split.shape).cpu().chunk(len(split.members)))
@@ -77,10 +89,11 @@ def remove_copies(form: Form, split: Split, pixel_range: tuple[float, float] | N
         for c, images in enumerate(by_class):
             announce("Looking for near-copies", c / len(by_class))
             near = neighbours(images, split, c, view)
-            if count := int((copy_excess(images, near) > 0).sum()):
+            copies = (copy_excess(images, near) > 0) | (attempt == 0 and c in exposed)
+            if count := int(copies.sum()):
                 found[-1] += count
                 margin = _MARGIN * 2**attempt  # A compact form follows only part of each change.
-                by_class[c] = _disguised(images, near, margin, stream(form.task.seed, "disguise", attempt, c))
+                by_class[c] = _disguised(images, copies, near, margin, stream(form.task.seed, "disguise", attempt, c))
         if not found[-1]:
             return found[0]
         _imitate(form, torch.cat(by_class).to(form.task.hardware.device))

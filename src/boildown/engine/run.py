@@ -23,7 +23,9 @@ from boildown.inits import SELECTORS
 from boildown.sets.distilled import DistilledSet
 
 log = logging.getLogger(__name__)
-_SECONDS_PER_VALUE = 2e-9  # Roughly what the search for near-copies takes; it is kept back from --time.
+# Roughly what the search for near-copies takes, which is kept back from --time. It reads every training image, and
+# groups the 16 nearest to each example.
+_SECONDS_PER_VALUE, _SECONDS_PER_GROUPED_VALUE, _GROUPED = 2e-9, 5e-8, 16
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,9 @@ def run(plan: Plan, data: Data, started: float, output: Path | None) -> Outcome:
 
 
 def closing_seconds(plan: Plan, data: Data) -> float:
-    return (plan.settings.init not in SELECTORS) * _SECONDS_PER_VALUE * len(data.train) * plan.task.values
+    grouped = min(len(data.train), _GROUPED * (plan.task.start_images + plan.task.classes))
+    seconds = (_SECONDS_PER_VALUE * len(data.train) + _SECONDS_PER_GROUPED_VALUE * grouped) * plan.task.values
+    return (plan.settings.init not in SELECTORS) * seconds
 
 
 def _identity(plan: Plan, data: Data, distiller: Distiller) -> dict[str, Any]:

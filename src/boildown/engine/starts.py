@@ -17,7 +17,7 @@ from boildown.core.task import Task
 from boildown.data.dataset import Split
 from boildown.engine.copies import neighbours
 from boildown.inits import INITS, SELECTORS, select_members
-from boildown.ops.likeness import copy_excess
+from boildown.ops.likeness import CROWD, copy_excess
 from boildown.ops.whitening import Whitening
 from boildown.sets.distilled import DistilledSet
 from boildown.training.preparation import Preparation, Whitened
@@ -44,6 +44,9 @@ class ClassMembers:
 
     def features(self, rows: Tensor) -> Tensor:
         return self.embed(self.index[rows])
+
+    def groups(self, rows: Tensor) -> Tensor:
+        return self.split.groups_among(self.index[rows])
 
 
 def _pixel_features(images: Tensor) -> Tensor:
@@ -116,9 +119,14 @@ def starting_rows(small: DistilledSet, split: Split) -> Tensor:
 def starts_again(small: DistilledSet, split: Split) -> list[Tensor] | None:
     """Make a set's starting images again, class by class, if `split` is what it was made from.
 
-    The file does not hold them, and those that copy a training image are left out: both get shared.
+    The file does not hold them. Reports get shared, so those that copy a training image are left out, and so are
+    all of a class with too few pictures to hide in.
     """
     if not (small.run and small.run.method not in SELECTORS and (starts := _as_before(small, split))):
         return None
     images = starts.images(small.run.init, small.run.starts).chunk(len(small.classes))
-    return [own[copy_excess(own, neighbours(own, split, c)) <= 0] for c, own in enumerate(images)]
+    exposed = set(split.classes_with_fewer(CROWD))
+    return [
+        own[:0] if c in exposed else own[copy_excess(own, neighbours(own, split, c)) <= 0]
+        for c, own in enumerate(images)
+    ]

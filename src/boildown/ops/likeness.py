@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-CROWD = 8  # What this many different images share belongs to none of them.
+CROWD = 8  # What this many different pictures share belongs to none of them.
 DISTANCE_RATIO = 0.7
 _EXACT = 1e-5  # Rounding alone leaves a copy's correlation this far from 1.
 _SAME_PICTURE = 0.99
@@ -21,16 +21,31 @@ def unit_rows(images: Tensor) -> Tensor:
     return functional.normalize(rows - rows.mean(1, keepdim=True), eps=1e-4)
 
 
-def closest(images: Tensor, real: Iterable[Tensor]) -> tuple[Tensor, Tensor]:
-    """Return, for each image, the positions of its `CROWD` nearest real images and whether each is mirrored."""
+def best_of_groups(likeness: Tensor, groups: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """Like `topk` on [n, m], but with one column of each group. Past a row's last group, the values are -inf."""
+    found = []
+    for _ in range(count):
+        found.append(best := likeness.max(1, keepdim=True))
+        likeness = likeness.masked_fill(groups == groups.gather(1, best.indices), -torch.inf)
+    return torch.cat([best.values for best in found], 1), torch.cat([best.indices for best in found], 1)
+
+
+def closest(
+    images: Tensor, real: Iterable[Tensor], count: int, groups: Tensor | None = None
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Return [n, count] each: the nearest real images' correlations, their positions and whether each is mirrored.
+
+    With `groups`, which has a number for each real image, no two are of one group.
+    """
     both = unit_rows(torch.cat([images, images.flip(3)]))
-    best, position, seen = both.new_empty(len(images), 0), torch.empty(len(images), 0, dtype=torch.long), 0
+    best, coded, seen = both.new_empty(len(images), 0), torch.empty(len(images), 0, dtype=torch.long), 0
     for chunk in real:
         likeness, mirrored = (both @ unit_rows(chunk).T).view(2, len(images), -1).max(0)
-        coded = 2 * torch.arange(seen, seen + len(chunk)) + mirrored
-        best, order = torch.cat([best, likeness], 1).topk(min(CROWD, seen := seen + len(chunk)))
-        position = torch.cat([position, coded], 1).gather(1, order)
-    return position // 2, position % 2 == 1
+        coded = torch.cat([coded, 2 * torch.arange(seen, seen := seen + len(chunk)) + mirrored], 1)
+        best, most = torch.cat([best, likeness], 1), min(count, seen)
+        best, order = best.topk(most) if groups is None else best_of_groups(best, groups[coded // 2], most)
+        coded = coded.gather(1, order)
+    return best, coded // 2, coded % 2 == 1
 
 
 def _gaps(images: Tensor, neighbours: Tensor) -> tuple[Tensor, Tensor, Tensor]:
