@@ -13,6 +13,12 @@ class InputError(ValueError):
     """Bad data or settings. The message names the cause and the remedy."""
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    """On a CPU, torch raises a plain RuntimeError, which only its text tells from others."""
+    signs = ("DefaultCPUAllocator", "out of memory", "bad_alloc", "_ALLOC_FAILED")
+    return isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and any(s in str(error) for s in signs))
+
+
 def choose(kind: str, name: str, table: Mapping[str, T]) -> T:
     """Look `name` up, or refuse with the names that exist."""
     if isinstance(name, str) and name in table:

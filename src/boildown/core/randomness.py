@@ -20,11 +20,20 @@ def below(limit: int, rng: Generator) -> int:
 
 
 @contextmanager
-def as_global(rng: Generator) -> Iterator[None]:
-    """Seed torch's global CPU generator from `rng` inside the block, for code that takes no generator."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(below(2**62, rng))
+def as_global(rng: Generator, device: torch.device | None = None) -> Iterator[None]:
+    """Seed torch's global generators, the CPU's and `device`'s, inside the block, for code that takes none."""
+    generators, seed = [torch.default_generator], below(2**62, rng)
+    if device is not None and device.type == "cuda":
+        torch.cuda.init()  # Until then there are no generators.
+        generators.append(torch.cuda.default_generators[device.index])
+    states = [generator.get_state() for generator in generators]
+    try:
+        for generator in generators:
+            generator.manual_seed(seed)
         yield
+    finally:
+        for generator, state in zip(generators, states, strict=True):
+            generator.set_state(state)
 
 
 def categorical(probabilities: Tensor, count: int, rng: Generator) -> Tensor:

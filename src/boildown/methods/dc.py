@@ -13,6 +13,7 @@ from boildown.core.recipe import AUGMENTATIONS, dc_recipe
 from boildown.core.settings import setting
 from boildown.core.task import Batch, Group, Loss, Task
 from boildown.methods.cost import affordable_steps
+from boildown.networks.own import require_second_derivatives
 from boildown.ops.augment import View, draw_view
 from boildown.training.pool import ModelPool
 
@@ -55,6 +56,7 @@ class GradientMatching(Method):
             flip=task.mirror,
         )
         self.pool = ModelPool(inner, task, size=1, lifetime=settings.outer - 1)
+        require_second_derivatives(self.pool.current, task.shape)
 
     @classmethod
     def fast(cls, task: Task) -> GradientSettings:
@@ -102,7 +104,8 @@ class GradientMatching(Method):
         # Biases and norm terms do not count in the distance, so their gradients are never computed.
         weights: list[Tensor] = [w.requires_grad_() for w in self.pool.current.parameters() if w.ndim > 1]
         theirs, scores = self._gradient(real, view, weights)
-        ours, _ = self._gradient(synthetic, view, weights)
+        with self.pool.current.twice_differentiable():
+            ours, _ = self._gradient(synthetic, view, weights)
         return Loss(gradient_distance(ours, theirs), scores)
 
     def advance(self, synthetic: Batch, step: int, rng: Generator) -> None:

@@ -14,6 +14,7 @@ from boildown.core.recipe import AUGMENTATIONS, Recipe
 from boildown.core.settings import setting
 from boildown.core.task import Batch, Group, Loss, Task
 from boildown.methods.cost import affordable_steps
+from boildown.networks.own import require_second_derivatives
 from boildown.ops.augment import draw_view
 from boildown.training.experts import Expert, Experts
 from boildown.training.student import after_training
@@ -56,6 +57,7 @@ class MTT(Method):
             flip=task.mirror,
         )
         self.student = Trainer.for_task(self.training_recipe, task, stream(0, "student")).network.train()
+        require_second_derivatives(self.student, task.shape)
         self.rate = nn.Parameter(torch.tensor(settings.student_lr))
         self.experts: list[Expert] = []
 

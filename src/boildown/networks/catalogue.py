@@ -15,6 +15,7 @@ from boildown.core.randomness import as_global
 from boildown.core.task import NetworkFactory, Shape
 from boildown.networks import classics, convs, ordinary
 from boildown.networks.network import Network
+from boildown.networks.own import own_network
 from boildown.networks.pretrained import resolve_backbone
 
 _TRUNCATED_STD = 0.8796256610342398  # Of a unit normal cut at two standard deviations.
@@ -85,19 +86,20 @@ def build_network(
     factories: Mapping[str, NetworkFactory] | None = None,
 ) -> Network:
     """Build a freshly initialised network: one of `factories`, a built-in one, or the head for a backbone."""
-    with as_global(Generator()):  # Constructors draw weights, which must not disturb the caller's stream.
+    with as_global(Generator(), hardware.device):  # Constructors draw weights, and must leave the caller's stream.
         if is_backbone(name):
-            network = Network(nn.Flatten(), partial(_each_layer, _zeros), shape, classes, shape[0])
+            network = Network(nn.Flatten(), partial(_each_layer, _zeros), shape, classes, shape[0]).on(hardware)
         elif factories and name in factories:
-            network = _wrap(name, factories[name], shape, classes)
-            network.users_own = True
+            network = own_network(name, factories[name], shape, classes, hardware, partial(_each_layer, _torch_default))
         elif name.startswith("own:"):
             raise InputError(f"The set is for your own network {name[4:]}. Pass its factory as network.")
         else:
             architecture, draw = choose("network", name, ARCHITECTURES)
-            network = Network(architecture(shape, width), partial(_each_layer, draw), shape, classes, width)
+            network = Network(architecture(shape, width), partial(_each_layer, draw), shape, classes, width).on(
+                hardware
+            )
     network.reset(rng)
-    return network.on(hardware)
+    return network
 
 
 def resolve_network(network: str | NetworkFactory) -> tuple[str, dict[str, NetworkFactory]]:
@@ -133,31 +135,3 @@ def resolve_networks(
             factories[distinct], name = own[name], distinct
         names += [name] if own else [part.strip() for part in name.split(",")]
     return names, factories
-
-
-def _headless(name: str, factory: NetworkFactory) -> nn.Module:
-    model = factory()
-    if not isinstance(model, nn.Module):
-        raise InputError(f"The network factory {name!r} must return an nn.Module, not {type(model).__name__}.")
-    if isinstance(model, nn.Linear):
-        return nn.Flatten()
-    linear = [path for path, layer in model.named_modules() if isinstance(layer, nn.Linear)]
-    if linear:
-        model.set_submodule(linear[-1], nn.Identity())
-    return model
-
-
-def _wrap(name: str, factory: NetworkFactory, shape: Shape, classes: int) -> Network:
-    """Use a user's model as a body: its last linear layer gives way to a head of the right size."""
-
-    def initialise(network: nn.Module) -> None:
-        network.get_submodule("body").load_state_dict(_headless(name, factory).state_dict())
-        _each_layer(_torch_default, network.get_submodule("head"))
-
-    body = _headless(name, factory)
-    try:
-        return Network(body, initialise, shape, classes, width=64)
-    except (RuntimeError, AssertionError) as error:
-        raise InputError(
-            f"The network {name!r} does not take images of shape {list(shape)}: {error}. Change it, or --size."
-        ) from error

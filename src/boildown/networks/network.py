@@ -9,6 +9,7 @@ import torch
 from torch import Generator, Tensor, nn
 from torch.func import functional_call
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import checkpoint
 
 from boildown.core.hardware import Hardware, autocast
@@ -45,15 +46,16 @@ class Network(nn.Module):
         super().__init__()
         self.body, self.initialise, self.bf16 = body, initialise, False
         self.users_own = False  # If so, it may hold any layer.
+        self.channels_last = False
         self.map_values = width * math.prod(shape[1:])
         with torch.no_grad(), _pooled_maps(body) as maps:
             last = body.eval()(torch.zeros(1, *shape))
         self.head, self.last_map = nn.Linear(last.numel(), classes), last.shape[2:] if last.ndim == 4 else (1, 1)
         self.block_channels = [pooled.shape[1] for pooled in maps]
 
-    def on(self, hardware: Hardware) -> "Network":
-        self.bf16 = hardware.bf16
-        return self.to(hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    def on(self, hardware: Hardware, layout: torch.memory_format = torch.channels_last) -> "Network":
+        self.bf16, self.channels_last = hardware.bf16, layout == torch.channels_last
+        return self.to(hardware.device, memory_format=layout)  # type: ignore[call-overload]
 
     @torch.no_grad()
     def reset(self, rng: Generator) -> None:
@@ -64,7 +66,9 @@ class Network(nn.Module):
     def features(self, x: Tensor) -> Tensor:
         """Return [n, d] features from one pass over the whole batch."""
         with autocast(x.device, self.bf16):
-            y = self.body(x.to(torch.bfloat16 if self.bf16 else x.dtype, memory_format=torch.channels_last))
+            dtype = torch.bfloat16 if self.bf16 else x.dtype
+            laid = x.to(dtype, memory_format=torch.channels_last) if self.channels_last else x.to(dtype).contiguous()
+            y = self.body(laid.clone() if self.users_own else laid)  # Theirs may change its input in place.
         return (y.permute(0, 2, 3, 1) if y.ndim == 4 else y).flatten(1).to(x.dtype)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -137,7 +141,11 @@ class Network(nn.Module):
 
     def dropout_from(self, rng: Generator) -> AbstractContextManager[None]:
         """A user's network may draw from torch's global generator, which would make runs unrepeatable."""
-        return as_global(rng) if self.users_own else nullcontext()
+        return as_global(rng, self.head.weight.device) if self.users_own else nullcontext()
+
+    def twice_differentiable(self) -> AbstractContextManager[object]:
+        """torch's fused attention kernels have no second derivative."""
+        return sdpa_kernel(SDPBackend.MATH) if self.users_own else nullcontext()
 
     def frozen(self) -> "Network":
         return self.eval().requires_grad_(False)

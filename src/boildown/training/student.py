@@ -35,7 +35,7 @@ def after_training(
     def step_loss(step: int, weights: Tensor) -> Tensor:
         (rows, view), own = lessons[step], world.rows(size)
         batch = replace(synthetic, x=x)[rows]
-        with student.dropout_from(stream(seed, step)):
+        with student.dropout_from(stream(seed, step)), student.twice_differentiable():
             output = student.at(weights, view(batch.x)[own])
         return functional.cross_entropy(output, batch.label[own], reduction="sum") / size
 
