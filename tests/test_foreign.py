@@ -87,3 +87,42 @@ def test_other_torch_files_are_refused(content):
     torch.save(content, "other.pt")
     with pytest.raises(boildown.InputError, match="not a boildown set"):
         boildown.evaluate("other.pt", DATA)
+
+
+def save_mtt(labels, images=STANDARD[ROWS]):
+    torch.save(labels, "labels_best.pt")
+    torch.save(images.float(), "images_best.pt")
+
+
+def test_fit_learns_the_soft_labels_of_an_mtt_set():
+    shares = torch.tensor([[0.7, 0.3], [0.2, 0.8]])
+    save_mtt(shares.log(), STANDARD[[0, 40]])
+    boildown.convert("images_best.pt", DATA, "set.safetensors", zca=False)
+    small = boildown.load("set.safetensors")
+    small.protocol = small.protocol.changed(network="mlp", augment="none", epochs=150)
+    assert_close(small.fit()(small.images).softmax(1).detach(), shares, atol=0.03, rtol=0)
+
+
+def test_classes_are_named_by_position_aloud_or_in_the_order_given(command, caplog):
+    images, labels = patterns([9, 9, 9], (4, 4, 3))
+    names = np.array(["a", "b", "c"])[labels]
+    np.savez("data.npz", x_train=images, y_train=names, x_test=255 - images, y_test=names)
+    save_mtt(torch.tensor([[3.0, 1, 0], [0, 3, 1], [1, 0, 3]]), STANDARD[:3])
+    plain = boildown.convert("images_best.pt", "data.npz", zca=False)
+    assert "in order, 'a', 'b', 'c'" in caplog.text and "--classes" in caplog.text
+    arguments = "convert", "images_best.pt", "data.npz", "--no-zca", "-o", "set.safetensors", "--overwrite", "--classes"
+    command(*arguments, "b, c,a")
+    given = boildown.load("set.safetensors")
+    assert given.classes == list("abc") and given.labels.tolist() == [1, 2, 0]
+    assert_close(given.targets[:, [1, 2, 0]], plain.targets)
+    assert "each of the data's 3 classes once" in command(*arguments, "b,b,a", code=2)
+
+
+def test_mtts_own_order_of_imagewoof_is_known():
+    folders = [2086240, 2087394, 2088364, 2089973, 2093754, 2096294, 2099601, 2105641, 2111889, 2115641]
+    in_imagenet = [155, 159, 162, 167, 182, 193, 207, 229, 258, 273]
+    images, labels = patterns([3] * 10, (4, 4, 3))
+    names = [f"n{folders[label]:08}" for label in labels]
+    save_mtt(torch.arange(10), STANDARD[:10])
+    small = boildown.convert("images_best.pt", {"train": (images, names), "test": (255 - images, names)}, zca=False)
+    assert [in_imagenet[label] for label in small.labels] == [193, 182, 258, 162, 155, 167, 159, 273, 207, 229]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +19,7 @@ def convert(
     data: Any,
     output: PathLike | None = None,
     *,
+    classes: str | Sequence[str | int] | None = None,
     zca: bool | None = None,
     lr: float | None = None,
     experiment: int = 0,
@@ -28,6 +30,7 @@ def convert(
 
     Args:
         data: What it was distilled from. The files hold neither class names nor their preprocessing.
+        classes: The data's class names in the order that the file numbers them, as a list or with commas between.
         zca: Whether an mtt-distillation run whitened. Needed only when its folder does not show that.
         lr: The learning rate that MTT learned, which its files leave out.
         experiment: Which of a DatasetCondensation file's repeats to take.
@@ -43,7 +46,10 @@ def convert(
         raise InputError(
             "The data has no test split, and the file may have been made from all of it. Pass --test DATA."
         )
-    small = found.as_set(source, lr)
+    order = None if classes is None else [str(name) for name in ([classes] if isinstance(classes, str) else classes)]
+    if order and len(order) == 1:
+        order = [name.strip() for name in order[0].split(",")]
+    small = found.as_set(source, lr, order)
     if path:
         small.save(path)
     return small

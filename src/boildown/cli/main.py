@@ -285,6 +285,9 @@ def convert(
     file: Annotated[str, Argument(metavar="FILE", help="res_*.pt, images_*.pt or best.npz.")],
     data: DataArgument,
     output: Annotated[str, Option("--output", "-o", metavar="SET", help="The imported set.")],
+    classes: Annotated[
+        list[str] | None, Option(metavar="A,B,...", help="The data's classes in the file's order; or repeat it.")
+    ] = _CONVERT["classes"],
     zca: Annotated[bool | None, Option(help="Whether an mtt-distillation run whitened.")] = _CONVERT["zca"],
     lr: Annotated[float | None, Option(help="The rate that MTT learned.")] = _CONVERT["lr"],
     experiment: Annotated[int, Option(help="Which repeat of a DatasetCondensation file.")] = _CONVERT["experiment"],

@@ -3,6 +3,7 @@
 import logging
 import pickle
 import zipfile
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from boildown.core.errors import InputError
+from boildown.core.errors import InputError, first_few
 from boildown.core.protocol import Protocol, Sizes, named
 from boildown.data.dataset import Data
 from boildown.data.limits import check_expansion
@@ -33,6 +34,11 @@ _UNTRUE_CONSTANTS = {
     (0.4759, 0.4481, 0.3926): {"dc": _IMAGENET, "mtt": _IMAGENET},
     (0.4626, 0.4588, 0.4251): {"mtt": _IMAGENET},
 }
+# mtt-distillation numbers ImageWoof's classes in this order, and not in that of their folders.
+_MTT_WOOF = (
+    *("n02096294", "n02093754", "n02111889", "n02088364", "n02086240"),
+    *("n02089973", "n02087394", "n02115641", "n02099601", "n02105641"),
+)
 
 
 @dataclass(frozen=True)
@@ -62,8 +68,8 @@ class Imported:
             )
         return replace(found, images=found.images.detach().float(), labels=found.labels.detach())
 
-    def as_set(self, data: Data, lr: float | None = None) -> DistilledSet:
-        """Undo the repository's preprocessing, fitted again on `data`."""
+    def as_set(self, data: Data, lr: float | None = None, order: Sequence[str] | None = None) -> DistilledSet:
+        """Undo the repository's preprocessing, fitted again on `data`. `order` names the file's classes 0, 1, ..."""
         classes = len(data.classes)
         labels = self.labels.argmax(1) if self.labels.ndim == 2 else self.labels.long()
         if list(self.images.shape[1:]) != list(data.shape) or labels.unique().tolist() != list(range(classes)):
@@ -71,10 +77,11 @@ class Imported:
                 f"The file has {len(labels.unique())} classes of shape {list(self.images.shape[1:])}, but the data has "
                 f"{classes} of {list(data.shape)}. Pass the data that it was distilled from."
             )
-        learned = None
+        positions = self._positions(data.classes, order)
+        labels, learned = positions[labels], None
         if self.labels.ndim == 2:
             rows = self.labels.float() if self.source == "rfad" else self.labels.float().softmax(1)
-            learned = rows - rows.mean(1, keepdim=True)
+            learned = (rows - rows.mean(1, keepdim=True))[:, positions.argsort()]
         whitening = self.space if self.space.startswith("zca") else "none"
         ipc = int(labels.bincount().max())
         made = {"method": self.source, "imported": True, "ipc": ipc}
@@ -93,6 +100,23 @@ class Imported:
             origin=Origin.of(data, classes),
             made_with=made | {"settings": {"whitening": whitening}},
         )
+
+    def _positions(self, classes: list[str], order: Sequence[str] | None) -> Tensor:
+        """Where each of the file's classes stands among the data's."""
+        if order is None:
+            order = _MTT_WOOF if self.source == "mtt" and set(classes) == set(_MTT_WOOF) else classes
+            log.warning(
+                "The file holds no class names, so its classes are taken to be, in order, %s. "
+                "If its run numbered them otherwise, give that order with convert --classes.",
+                first_few(order, 10),
+            )
+        if sorted(order) != sorted(classes):
+            raise InputError(
+                f"classes must name each of the data's {len(classes)} classes once, in the file's order, but it has "
+                f"{first_few(order, 10)}. The data's are {first_few(classes, 10)}."
+            )
+        position = {name: i for i, name in enumerate(classes)}
+        return torch.tensor([position[name] for name in order])
 
     def _protocol(self, sizes: Sizes, whitening: str, lr: float | None) -> Protocol:
         if self.source == "rfad":
