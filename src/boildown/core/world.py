@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -23,6 +23,7 @@ _PATIENCE = timedelta(days=1)  # One rank may read data or train a network for h
 class World:
     rank: int = 0
     size: int = 1
+    local_rank: int | None = None  # Picks this process's GPU, unless its script has a group and so has picked one.
 
     @staticmethod
     def current() -> World:
@@ -46,7 +47,7 @@ class World:
             import torch
 
             joined = torch.cat([tensor.flatten() for tensor in tensors])
-            torch.distributed.all_reduce(joined)
+            torch.distributed.all_reduce(joined, group=_group(joined.is_cuda))
             for tensor, total in zip(tensors, joined.split([tensor.numel() for tensor in tensors]), strict=True):
                 tensor.copy_(total.view(tensor.shape))
 
@@ -56,7 +57,7 @@ class World:
         if self.size > 1:
             from torch import distributed
 
-            distributed.all_gather_object(values, value)
+            distributed.all_gather_object(values, value, group=_group())
         return values
 
     def lead(self, work: Callable[[], T], rank: int = 0) -> T:
@@ -66,7 +67,7 @@ class World:
         from torch import distributed
 
         box: list[Any] = [_attempt(work) if self.rank == rank else None]
-        distributed.broadcast_object_list(box, rank)
+        distributed.broadcast_object_list(box, rank, group=_group())
         return _unwrap(box[0])
 
     def each(self, work: Callable[[], T]) -> list[T]:
@@ -81,6 +82,20 @@ class World:
 
 ALONE = World()
 _current: ContextVar[World] = ContextVar("world", default=ALONE)
+_groups: dict[str, Any] = {}  # By backend. Not a context variable, as a GPU's backward pass runs in another thread.
+
+
+def _group(on_gpu: bool = False) -> Any:
+    """A process group of our own, since a script's may have no backend for the CPU.
+
+    All ranks reach their first exchange of GPU tensors together, so NCCL starts only for a run that needs it.
+    """
+    from torch import distributed
+
+    backend = "nccl" if on_gpu and distributed.is_nccl_available() else "gloo"
+    if backend not in _groups:
+        _groups[backend] = distributed.new_group(backend=backend, timeout=_PATIENCE)
+    return _groups[backend]
 
 
 def _attempt(work: Callable[[], T]) -> tuple[T | None, Exception | None]:
@@ -108,22 +123,22 @@ def launched() -> World:
 def together() -> Iterator[None]:
     """Share `distill`, `evaluate` and `compare` among torchrun's processes. Each must make the same calls.
 
-    It joins the default process group, and starts that if need be. Outside torchrun it does nothing.
+    It starts the default process group if need be. Outside torchrun it does nothing.
     """
-    if (world := launched()).size == 1:
+    if (world := launched()).size == 1 or World.current().size > 1:
         yield
         return
-    import torch
+    from torch import distributed
 
-    starting = not torch.distributed.is_initialized()
-    if starting:
-        if gpus := torch.cuda.device_count():
-            torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)) % gpus)
-        torch.distributed.init_process_group("cpu:gloo,cuda:nccl" if gpus else "gloo", timeout=_PATIENCE)
+    if starting := not distributed.is_initialized():
+        distributed.init_process_group("gloo", timeout=_PATIENCE)
+        world = replace(world, local_rank=int(os.environ.get("LOCAL_RANK", 0)))
     token = _current.set(world)
     try:
         yield
     finally:
         _current.reset(token)
+        while _groups:
+            distributed.destroy_process_group(_groups.popitem()[1])
         if starting:
-            torch.distributed.destroy_process_group()
+            distributed.destroy_process_group()
