@@ -84,6 +84,7 @@ def continual(
     chosen = {"method": method, "time": time, "preset": preset, "set": overrides}
     memories = {request.method_name: partial(remember, chosen)}
     memories |= {name: partial(remember, {"method": name}) for name in _BASELINES if name not in memories}
+    log.info("Learning in %d stages, on %s.", stages, request.hardware.describe())
     curves = []
     for order, plan in enumerate(plans):
         log.info("Class order %d of %d.", order + 1, orders)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
     from boildown.core.files import PathLike
     from boildown.core.task import NetworkFactory
     from boildown.sets.distilled import DistilledSet
+
+log = logging.getLogger(__name__)
 
 
 def evaluate(
@@ -62,4 +65,5 @@ def evaluate(
     chosen, (names, factories) = protocol_for(protocol, small, flip), resolve_networks(network)
     protocols = [chosen.with_network(name, named("quick", small.sizes)) for name in names] or chosen.each_network()
     assessment = Assessment(small, data_for(small, data, test), hardware, seed, factories)
+    log.info("Scoring on %s.", hardware.describe())
     return assessment.of(protocols, runs, runs if baseline else 0, full_epochs)

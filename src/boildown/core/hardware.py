@@ -1,19 +1,24 @@
 """Which device runs the networks, and in which precision."""
 
 import ctypes
+import logging
 import math
 import os
 import sys
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from boildown.core.errors import InputError
 from boildown.core.world import ALONE, World
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,20 @@ class Hardware:
     def describe(self) -> str:
         where = torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else "the CPU"
         return f"{where}, in {'bf16' if self.bf16 else 'float32'}"
+
+    @contextmanager
+    def without_tf32(self) -> Iterator[None]:
+        """Make float32 mean float32. By default cuDNN rounds to TF32's ten bits, and scripts often let products too."""
+        backends: Any = torch.backends
+        switches = (backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn) if self.device.type == "cuda" else ()
+        rounding = [switch for switch in switches if switch.fp32_precision == "tf32"]
+        try:
+            for switch in rounding:
+                switch.fp32_precision = "ieee"
+            yield
+        finally:
+            for switch in rounding:
+                switch.fp32_precision = "tf32"
 
     def total_bytes(self) -> float:
         """Bytes that the device has in all, or that a container allows."""
@@ -71,16 +90,31 @@ def keep_freed_memory() -> None:
 
 
 def _device(name: str) -> torch.device:
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    kind, _, number = name.partition(":")
-    if name == "cpu":
-        return torch.device(name)
+    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
+        return torch.device("cpu")
+    kind, _, number = ("cuda" if name == "auto" else name).partition(":")
     if kind != "cuda" or not (number or "0").isdecimal():
         raise InputError(f"Unknown device {name!r}. Choose auto, cpu, cuda or cuda:N.")
     if int(number or 0) >= torch.cuda.device_count():
         raise InputError(f"Device {name!r} is not there: torch sees {torch.cuda.device_count()} GPUs. Use cpu.")
-    return torch.device(kind, int(number or torch.cuda.current_device()))
+    world = World.current()
+    try:
+        if world.local_rank is not None:
+            torch.cuda.set_device(int(number or world.local_rank % torch.cuda.device_count()))
+        device = torch.device(kind, int(number or torch.cuda.current_device()))
+        _run_a_kernel(device)
+    except RuntimeError as error:
+        problem = f"torch {torch.__version__} cannot run on this GPU: {str(error).splitlines()[0].rstrip('.')}."
+        if name != "auto" or world.size > 1:  # Ranks must not end up on different kinds of device.
+            raise InputError(f"{problem} Install a build that supports it, or pass --device cpu.") from error
+        log.warning("%s The CPU is used.", problem)
+        return torch.device("cpu")
+    return device
+
+
+def _run_a_kernel(device: torch.device) -> None:
+    """torch calls a GPU available even when it was built with no code for it."""
+    torch.ones(1, device=device).add(1).item()
 
 
 def _has_bf16(device: torch.device) -> bool:

@@ -1,5 +1,6 @@
 """Frozen pretrained backbones from the Hugging Face hub, or from a folder in its layout."""
 
+import copy
 import re
 from functools import lru_cache, partial
 from pathlib import Path
@@ -29,7 +30,7 @@ def from_hub(name: str) -> NetworkFactory:
     model = name.removeprefix(BACKBONE_PREFIX)
     if not re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", model):
         raise InputError(f"{name} is not a hub model. Give the network as hf:OWNER/MODEL, or as hf:FOLDER.")
-    return partial(_hub_model, model)
+    return lambda: copy.deepcopy(_hub_model(model))  # Whoever gets it may move it, or hand it to the user.
 
 
 @lru_cache(maxsize=1)

@@ -120,12 +120,17 @@ def prepare(
     return Backbone(model, space, pixel_range, hardware.bf16)
 
 
+def _has_room(device: torch.device, size: int) -> bool:
+    return device.type == "cuda" and size <= _RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0]
+
+
 def _rows(read: Callable[[np.ndarray], np.ndarray], count: int, device: torch.device) -> Lookup:
     """Look rows up by index. They stay on a GPU if they fit, and otherwise stream from the memory map."""
     first = torch.from_numpy(read(np.arange(min(1, count))))
-    if device.type != "cuda" or first.nbytes * count > _RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0]:
+    if not _has_room(device, first.nbytes * count):
         return lambda index: onto(torch.from_numpy(read(index.numpy())), device)
     resident = first.new_empty((count, *first.shape[1:]), device=device)
     for start in range(0, count, 4096):
         resident[start : start + 4096] = torch.from_numpy(read(np.arange(start, min(count, start + 4096))))
-    return lambda index: resident[onto(index, device)]
+    indexable = resident.view(torch.int16) if first.dtype == torch.uint16 else resident  # CUDA cannot index uint16.
+    return lambda index: indexable[onto(index, device)].view(first.dtype)
