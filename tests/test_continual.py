@@ -41,7 +41,7 @@ def test_the_anchor_by_hand():
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"set": {"joint": False}}, {"set": {"label_lr": 0.01}, "protocol": "quick"}, {"form": "tiles"}]
+    [{}, {"set": {"joint": False}}, {"set": {"label_lr": 0.01}, "protocol": "quick"}]
     + [{"method": method} for method in ("kip", "rfad", "dm", "herding")],
 )
 def test_new_classes_join_a_saved_set_without_the_old_data(five, options):

@@ -142,7 +142,7 @@ def test_merge_joins_by_name_and_centres_the_labels_again(small):
     assert_close(merged.targets[[0, 2]], torch.tensor([[1, 0, 0, 0], [2 / 3, 0, 1 / 6, 1 / 6]]) - 0.25)
     assert torch.equal(boildown.load("merged.safetensors").targets, merged.targets)
     with pytest.raises(boildown.InputError, match="shape"):
-        boildown.merge(small, replace(small, shape=(1, 8, 8)))
+        boildown.merge(small, replace(small, shape=(3, 4, 8), codes={"images": small.images[:, :, :4]}))
 
 
 def test_the_documented_loop_gets_from_the_exported_folder_what_the_closing_check_says():

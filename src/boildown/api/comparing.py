@@ -49,7 +49,8 @@ def compare(
 
     Sets are made for that protocol too. By default it is the one that all the methods default to, or else `plain`.
     The folder `output` gets each set, `table.csv`, `table.json` and `report.html`. Finished cells are not run
-    again, and one that fails does not stop the rest. Each cell gets a minute, unless `time` or `steps` is given.
+    again and stay in the table, and one that fails does not stop the rest. Each cell gets a minute, unless `time` or
+    `steps` is given.
     """
     from boildown.api.planning import resolve_method
     from boildown.api.resolving import default_protocol
@@ -76,9 +77,9 @@ def compare(
     seeds = [require_whole("seed", number, 0) for number in _several(seed, 0)]
     source = read(data, size=size, test=test)
     folder = world.lead(lambda: _claim(Path(output).expanduser(), shared | scoring, source))
-    cells = {}
     with ExitStack() as stack:
         world.lead(lambda: stack.enter_context(sole_writer(folder / "table.json")))
+        cells = world.lead(lambda: _earlier(folder))
         for (name, chosen), stored_as, number in product(methods.items(), forms, seeds):
             stored_as = "pixels" if isinstance(chosen, str) else stored_as  # A selector has no form.
             key = re.sub(r"[^-\w]", "_", f"{name}-{stored_as}-seed{number}")
@@ -132,6 +133,14 @@ def _recorded(record: Path) -> dict[str, Any]:
     with suppress(OSError, ValueError):
         return json.loads(record.read_text())
     return {}
+
+
+def _earlier(folder: Path) -> dict[str, dict[str, Any]]:
+    """The cells of earlier calls: the table's, and those that a call finished before it was stopped."""
+    listed = {cell["name"]: cell for cell in _recorded(folder / "table.json").get("cells", [])}
+    records = {path.stem: _recorded(path.with_suffix(".json")) for path in sorted(folder.glob("*.safetensors"))}
+    scored = {name: cell for name, cell in records.items() if "repeats" in cell and cell["name"] == name}
+    return {name: cell for name, cell in (listed | scored).items() if cell["error"] or name in scored}
 
 
 def _publish(folder: Path, cells: list[dict[str, Any]], terms: dict[str, Any], source: Data) -> dict[str, Any]:

@@ -91,8 +91,11 @@ def distill(
     request = Request.of(ipc, method, overrides, seconds=seconds, seed=seed, device=device, **choices)
     earlier = None if memory is None else world.lead(lambda: as_set(memory))
     with ExitStack() as stack:
-        if path:
+        stack.enter_context(request.hardware.without_tf32())
+        if path and not dry_run:
             world.lead(lambda: stack.enter_context(checkpoint.sole_writer(path)))
+            if request.method is None:
+                world.lead(lambda: checkpoint.refuse_unfinished(path))
         source = request.read(data, wanted, test, earlier)
         if not isinstance(data, Data):
             log.info("Read %s.", source.describe())
@@ -125,7 +128,8 @@ def distill(
         remember("pace", small, outcome.seconds_per_step)
     if check and earlier:
         log.info("There is no check, as the earlier classes' data is not at hand. Use evaluate.")
-    small.summary["check"] = check_outcome(outcome, source, plan.task) if check and not earlier else None
+    with request.hardware.without_tf32():
+        small.summary["check"] = check_outcome(outcome, source, plan.task) if check and not earlier else None
     return small
 
 

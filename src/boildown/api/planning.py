@@ -103,6 +103,12 @@ class Request:
             raise InputError(
                 f"The memory was made for {memory.protocol.name}, and a set has one protocol. Leave --protocol out."
             )
+        for name in [self.form] * (growing or memory is not None) + ([memory.form] if memory else []):
+            if FORMS[name].compact:
+                raise InputError(
+                    f"A growing set is stored as pixels, and those of the form {name} would exceed the budget. "
+                    "Make every stage with --form pixels, or make separate sets and join them with merge."
+                )
         default = resolving.default_protocol(
             self.method, self.preset, {} if self.protocol or memory else self.overrides
         )

@@ -14,11 +14,15 @@ from rich.console import Console
 from rich.progress import BarColumn, TaskProgressColumn, TextColumn
 from rich.progress import Progress as Bar
 
-from boildown.core.errors import InputError
+from boildown.core.errors import InputError, is_out_of_memory
 from boildown.core.progress import Progress, watch
 from boildown.core.world import launched, together
 
 _QUIET_SECONDS = 10  # Between progress lines, when stderr is not a terminal.
+_OUT_OF_MEMORY = (
+    "Out of memory. Close other programs, or ask for less: a lower --ipc or --size, a smaller --network, "
+    "or lower settings max_examples, real_batch or width."
+)
 
 
 def printable(text: object) -> str:
@@ -93,6 +97,12 @@ def perform(
         display.console.quiet = False  # The first process may not have met this error.
         display.say(f"Error: {error}", "red")
         raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
+            raise
+        display.console.quiet = False
+        display.say(f"Error: {_OUT_OF_MEMORY}", "red")
+        raise typer.Exit(1) from None
     except KeyboardInterrupt:
         raise typer.Exit(130) from None
     finally:

@@ -42,13 +42,14 @@ def claim_output(path: PathLike, overwrite: bool, suffix: str = "") -> Path:
             raise InputError(f"{target} is a folder that is not empty. Name a new one.")
     elif target.exists() and not overwrite:
         raise InputError(f"{target} already exists. Choose another name, or pass --overwrite to replace it.")
+    place = target if target.is_dir() else target.parent
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        probe = _sibling(target)
+        place.mkdir(parents=True, exist_ok=True)
+        probe = _sibling(place / target.name)
         probe.touch()
         probe.unlink()
     except OSError as error:
-        raise InputError(f"Cannot write to {target.parent}: {error.strerror}. Choose another place.") from error
+        raise InputError(f"Cannot write to {place}: {error.strerror}. Choose another place.") from error
     return target
 
 
@@ -67,6 +68,22 @@ def atomic(path: Path) -> Iterator[Path]:
         if temporary.is_dir():
             shutil.rmtree(temporary, ignore_errors=True)
         temporary.unlink(missing_ok=True)
+
+
+@contextmanager
+def filling(folder: Path) -> Iterator[Path]:
+    """Like `atomic`, but a folder that exists stays: it may be a shell's working folder, a link or a mount."""
+    if not folder.is_dir():
+        with atomic(folder) as temporary:
+            yield temporary
+        return
+    temporary = _sibling(folder / "content")
+    try:
+        yield temporary
+        for entry in list(temporary.iterdir()):
+            entry.rename(folder / entry.name)
+    finally:
+        shutil.rmtree(temporary, ignore_errors=True)
 
 
 def write_text(path: Path, text: str, encoding: str = "utf-8") -> None:

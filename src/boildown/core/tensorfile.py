@@ -49,7 +49,7 @@ def read(path: Path, kind: str, version: int, upgrades: Mapping[int, Upgrade] | 
             if not isinstance(header, dict) or header.get("kind") != kind:
                 raise ValueError("it lacks the header")
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-    except (SafetensorError, OSError, ValueError) as error:
+    except (SafetensorError, OSError, ValueError, RecursionError) as error:
         raise InputError(f"{foreign}: {error}. {remedy}") from error
     upgrades = {**(upgrades or {}), version: dict}
     if header.get("version") not in list(upgrades):
@@ -60,7 +60,7 @@ def read(path: Path, kind: str, version: int, upgrades: Mapping[int, Upgrade] | 
         raise InputError(f"{path} is damaged: its checksum does not match. {remedy}")
     try:
         return upgrades[header["version"]](_join(header["content"], tensors))
-    except (KeyError, TypeError, AttributeError) as error:
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise InputError(f"{foreign}: {error!r}. {remedy}") from error
 
 

@@ -71,6 +71,15 @@ def path_for(output: Path) -> Path:
     return output.with_name(output.name + ".checkpoint")
 
 
+def refuse_unfinished(output: Path) -> None:
+    """For a run that keeps no checkpoint: any at its output is another run's."""
+    if (path := path_for(output)).exists():
+        raise InputError(
+            f"An unfinished run is at this output. Repeat its command to finish it. Delete {path} to give it up, "
+            "or choose another output."
+        )
+
+
 @contextmanager
 def sole_writer(output: Path) -> Iterator[None]:
     """Refuse a second run aimed at the same output, and clear what a killed one left half written."""

@@ -1,7 +1,9 @@
 """A distilled set, and its file."""
 
 import hashlib
-from collections.abc import Mapping
+import logging
+import math
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -12,7 +14,7 @@ from torch import Tensor, nn
 from torch.utils.data import Dataset
 
 from boildown.core import tensorfile
-from boildown.core.errors import InputError, choose
+from boildown.core.errors import InputError, choose, is_out_of_memory
 from boildown.core.files import PathLike, claim_output, digest
 from boildown.core.hardware import Hardware
 from boildown.core.protocol import Protocol, Sizes, named, to_eight_bits
@@ -25,10 +27,12 @@ from boildown.ops.whitening import Whitening
 from boildown.sets.grid import grid_png
 from boildown.sets.origin import Origin
 from boildown.sets.record import RunRecord
+from boildown.sets.soundness import MALFORMED, flaw
 from boildown.sets.upgrades import from_format_1
 from boildown.training.model import Classifier, train_model
 from boildown.training.preparation import Preparation, prepare
 
+log = logging.getLogger(__name__)
 FORMAT_VERSION = 2
 
 
@@ -58,6 +62,9 @@ class DistilledSet(Dataset[tuple[Tensor, int]]):
     @cached_property
     def images(self) -> Tensor:
         """[n, C, H, W] float32 on the source's scale, with whitening undone and nothing clipped."""
+        return self._decoded()
+
+    def _decoded(self) -> Tensor:
         decoded = choose("form", self.form, FORMS).decode(self.codes, self.shape)
         return to_eight_bits(decoded, self.pixel_range) if self.rounded else decoded
 
@@ -120,12 +127,13 @@ class DistilledSet(Dataset[tuple[Tensor, int]]):
 
         The result takes plain [n, C, H, W] images and gives scores.
         """
-        protocol = self.protocol
+        protocol = as_set(self).protocol
         factories: dict[str, NetworkFactory] = {}
         if network is not None:
             name, factories = resolve_network(network)
             protocol = protocol.with_network(name, named("quick", self.sizes))
         hardware = Hardware.detect(device)
+        log.info("Training on %s.", hardware.describe())
         preparation = prepare(protocol, Whitening(self.whitening), self.pixel_range, hardware, factories)
         take, rng = self.batch(preparation, protocol).__getitem__, stream(seed, "fit")
         model = train_model(protocol, take, len(self), len(self.classes), hardware, rng, factories)
@@ -133,20 +141,19 @@ class DistilledSet(Dataset[tuple[Tensor, int]]):
 
     def save(self, path: PathLike, *, overwrite: bool = True) -> None:
         """Write one safetensors file, atomically."""
-        numbers = [self.images, self.targets, *self.codes.values(), *self.whitening.values()]
-        if not all(tensor.isfinite().all() for tensor in numbers):
-            raise InputError("The set holds NaN or infinity, so it was not saved. Distil again with a lower image_lr.")
+        as_set(self)
         content = {name: getattr(self, name) for name in _STORED}
+        decoded = self._decoded()
+        if decoded.shape != self.images.shape or not torch.allclose(decoded, self.images, atol=1e-5):
+            content |= {"form": "pixels", "codes": {"images": self.images}, "rounded": False}  # They were edited.
         content |= {"protocol": asdict(self.protocol), "origin": asdict(self.origin)}
         tensorfile.write(claim_output(path, overwrite), "set", FORMAT_VERSION, content)
 
     @staticmethod
     def load(path: PathLike) -> "DistilledSet":
-        content = tensorfile.read(Path(path).expanduser(), "set", FORMAT_VERSION, {1: from_format_1})
-        try:
-            return _assembled(content)
-        except (KeyError, TypeError, RuntimeError) as error:
-            raise InputError(f"{path} is not a whole boildown set: {error}. Distil it again.") from error
+        file = Path(path).expanduser()
+        content = tensorfile.read(file, "set", FORMAT_VERSION, {1: from_format_1})
+        return _sound(lambda: _assembled(content), str(path), file.stat().st_size)
 
 
 _STORED = (
@@ -159,11 +166,20 @@ def _assembled(content: Mapping[str, Any]) -> DistilledSet:
     parts = {name: content[name] for name in _STORED}
     parts |= {name: tuple(parts[name]) for name in ("shape", "pixel_range")}
     protocol = Protocol(**content["protocol"] | {"recipe": Recipe(**content["protocol"]["recipe"])})
-    loaded = DistilledSet(**parts, protocol=protocol, origin=Origin.stored(content["origin"]))
-    if loaded.images.shape != (len(loaded), *loaded.shape) or loaded.images.dtype != torch.float32:
-        raise TypeError("its images do not match its labels")
-    return loaded
+    return DistilledSet(**parts, protocol=protocol, origin=Origin.stored(content["origin"]))
+
+
+def _sound(make: Callable[[], DistilledSet], name: str, file_bytes: float = math.inf) -> DistilledSet:
+    try:
+        if not (problem := flaw(small := make(), file_bytes)):
+            return small
+    except MALFORMED as error:
+        if is_out_of_memory(error):
+            raise
+        problem = f"a part is missing or of the wrong kind ({error})"
+    raise InputError(f"{name} is not a whole boildown set: {problem}. Undo any edit, or distil it again.")
 
 
 def as_set(source: "DistilledSet | PathLike") -> DistilledSet:
-    return source if isinstance(source, DistilledSet) else DistilledSet.load(source)
+    """A set or its file, refused if its parts do not agree."""
+    return _sound(lambda: source, "This") if isinstance(source, DistilledSet) else DistilledSet.load(source)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from boildown.core.files import atomic
+from boildown.core.files import atomic, filling
 from boildown.data.readers.folders import CLASS_NAMES_FILE
 from boildown.sets.distilled import DistilledSet
 from boildown.sets.grid import png_bytes, to_picture
@@ -22,7 +22,7 @@ def write_npz(small: DistilledSet, path: Path) -> list[str]:
 def write_folders(small: DistilledSet, path: Path) -> list[str]:
     folders = [_folder_name(i, name, len(small.classes)) for i, name in enumerate(small.classes)]
     digits = len(str(len(small)))
-    with atomic(path.absolute()) as temporary:
+    with filling(path) as temporary:
         for i, (png, label) in enumerate(zip(_pngs(small), small.labels.tolist(), strict=True)):
             (temporary / folders[label]).mkdir(parents=True, exist_ok=True)
             (temporary / folders[label] / f"{i:0{digits}}.png").write_bytes(png)
