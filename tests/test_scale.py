@@ -74,7 +74,7 @@ FORMS = [BYTES, UNIT, UNIT * 255, BYTES * np.uint16(257)]
 @pytest.mark.parametrize("test", range(4))
 def test_splits_in_different_units_mean_the_same(train, test):
     splits = {"train": (FORMS[train][::2], LABELS[::2]), "test": (FORMS[test][1::2], LABELS[1::2])}
-    for data in (boildown.read(splits),):
+    for data in (boildown.read(splits), boildown.read(splits["train"], test=splits["test"])):
         assert np.abs(shown(data, data.test) - UNIT[1::2]).max() < 1e-5
 
 
@@ -82,6 +82,7 @@ def test_splits_in_different_units_mean_the_same(train, test):
 def test_splits_that_were_prepared_differently_are_refused(train, test):
     splits = {"train": (train[::2], LABELS[::2]), "test": (test[1::2], LABELS[1::2])}
     assert "Prepare both in the same way" in refusal(splits)
+    assert "Prepare both in the same way" in refusal(splits["train"], test=splits["test"])
 
 
 def test_white_on_transparency_does_not_turn_blank():

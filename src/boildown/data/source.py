@@ -10,6 +10,7 @@ from boildown.core.errors import InputError, first_few
 from boildown.data.cache import read_once, read_path
 from boildown.data.corpus import Corpus
 from boildown.data.holdout import SHARE, hold_out, rejoin
+from boildown.data.scale import shared_white
 from boildown.data.sizes import Size
 
 log = logging.getLogger(__name__)
@@ -21,8 +22,10 @@ def open_source(source: Any, size: Size | None, test: Any = None, lone_class: bo
     if test is not None:
         extra = rejoin(_noted(_read(test, corpus.shape[1:])))
         part = (extra.test or extra.parts["train"]).relabelled(extra.classes, corpus.classes, "The test data")
+        train = corpus.parts["train"]
+        part = replace(part, scale=shared_white(train.pixels, train.scale, part.pixels, part.scale, "The test data"))
         notes = list(dict.fromkeys(corpus.notes + extra.notes))
-        return replace(corpus, parts={"train": corpus.parts["train"], "test": part}, thresholds=None, notes=notes)
+        return replace(corpus, parts={"train": train, "test": part}, thresholds=None, notes=notes)
     return _held_out(corpus) if len(corpus.parts) == 1 else corpus
 
 
