@@ -5,7 +5,6 @@ from pathlib import Path
 from benchmarks import (
     applications,
     evaluation,
-    everything,
     forms,
     lookalikes,
     methods,
@@ -20,7 +19,7 @@ from benchmarks import (
 
 BENCHMARKS = ordinary.BENCHMARKS | verdicts.BENCHMARKS | reading.BENCHMARKS | methods.BENCHMARKS | selection.BENCHMARKS
 BENCHMARKS |= forms.BENCHMARKS | evaluation.BENCHMARKS | applications.BENCHMARKS | scale.BENCHMARKS
-BENCHMARKS |= everything.BENCHMARKS | step.BENCHMARKS | race.BENCHMARKS | lookalikes.BENCHMARKS
+BENCHMARKS |= step.BENCHMARKS | race.BENCHMARKS | lookalikes.BENCHMARKS
 
 parser = argparse.ArgumentParser(
     prog="python -m benchmarks",

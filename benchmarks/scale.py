@@ -112,7 +112,8 @@ def large(options: Namespace, scratch: Path) -> None:
     rows = []
     for name, classes, ipc, data in cases:
         output = scratch / f"{name}.safetensors"
-        run = _with_private_peak("distill", data, "--ipc", ipc, "--steps", 3, "--no-check", "-o", output, cache=scratch)
+        choices = "--ipc", ipc, "--steps", 3, "--protocol", "quick", "--no-check"
+        run = _with_private_peak("distill", data, *choices, "-o", output, cache=scratch)
         rows.append(
             (name, classes, ipc, f"{run['seconds']:.0f}", f"{run['seconds_per_step']:.1f}", f"{run['private_gib']:.1f}")
         )

@@ -1,16 +1,17 @@
-"""A task that only distilling can solve: digits, from images that start as noise."""
+"""A task that only distilling can solve: ten patterns, from images that start as noise."""
 
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
 
 import pytest
+from samples import patterns
 
 import boildown
 from boildown.engine.loop import Distiller
 
-BAR, NOISE_BAR = 0.6, 0.3  # Chance is 0.1.
-STEPS = {"dc": 25, "dsa": 25, "mtt": 40}
+BAR, NOISE_BAR = 0.7, 0.3  # Chance is 0.1.
+STEPS = {"dc": 15, "dsa": 15, "mtt": 25}
 SETTINGS = {
     "dc": {"inner": 1, "real_batch": 16},
     "dsa": {"inner": 1, "real_batch": 16},
@@ -19,19 +20,19 @@ SETTINGS = {
 
 
 @cache
-def digits():
-    return boildown.read("digits")
+def ten_patterns():
+    return boildown.read(patterns([40] * 10))
 
 
 def from_noise(method="frepo", **options):
     settings = {"width": 16, "image_lr": 0.2} | SETTINGS.get(method, {})
-    options = {"ipc": 2, "steps": STEPS.get(method, 80), "set": settings} | options
-    return boildown.distill(digits(), method=method, init="noise", check=False, **options)
+    options = {"ipc": 2, "steps": STEPS.get(method, 60), "set": settings} | options
+    return boildown.distill(ten_patterns(), method=method, init="noise", check=False, **options)
 
 
 def fitted_accuracy(small):
     """Of the set's own training, cut short."""
-    brief, test = small.protocol.abridged(len(small)).shortened(150, len(small)), digits().test
+    brief, test = small.protocol.abridged(len(small)).shortened(100, len(small)), ten_patterns().test
     return float((replace(small, protocol=brief).fit()(next(test.chunks())).argmax(1) == test.labels).float().mean())
 
 

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from learning import assert_learns, digits
+from learning import assert_learns, ten_patterns
 from samples import patterns
 
 import boildown
@@ -43,7 +43,9 @@ def test_every_method_distils_for_a_frozen_backbone(toy, folder, method, hurried
 
 def test_a_set_learns_through_a_frozen_backbone(folder):
     def score(small):
-        return boildown.evaluate(small, digits(), network=f"hf:{folder}", runs=1, baseline=False)["overall"]["mean"]
+        return boildown.evaluate(small, ten_patterns(), network=f"hf:{folder}", runs=1, baseline=False)["overall"][
+            "mean"
+        ]
 
     assert_learns(score, network=f"hf:{folder}", ipc=3)
 

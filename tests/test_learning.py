@@ -1,7 +1,7 @@
 """Tests that notice when distilling stops working."""
 
 import pytest
-from learning import assert_learns, digits, from_noise
+from learning import assert_learns, from_noise
 
 import boildown
 from boildown.core.protocol import PROTOCOLS
@@ -31,7 +31,8 @@ def test_every_protocol_gets_a_set_that_trains_its_networks(protocol):
 
 
 def test_default_settings_beat_their_own_start_and_real_images():
-    start, small = (boildown.distill(digits(), ipc=1, steps=steps, check=False) for steps in (0, 300))
-    before = boildown.evaluate(start, digits(), network="cnn", runs=1, baseline=False)["overall"]
-    after = boildown.evaluate(small, digits(), network="cnn", runs=1)["overall"]
+    digits = boildown.read("digits")
+    start, small = (boildown.distill(digits, ipc=1, steps=steps, check=False) for steps in (0, 300))
+    before = boildown.evaluate(start, digits, network="cnn", runs=1, baseline=False)["overall"]
+    after = boildown.evaluate(small, digits, network="cnn", runs=1)["overall"]
     assert after["mean"] > max(before["mean"], after["selector"]["mean"], after["random"]["mean"]) + 0.05

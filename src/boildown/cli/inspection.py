@@ -27,14 +27,14 @@ def inspected(result: dict[str, Any]) -> None:
     if result["kind"] == "set":
         say(f"A set of {result['examples']:,} {_shape(result['shape'])} images in {len(classes):,} classes.")
         say(f"Stored as {result['form']}: {result['stored_values']:,} values, {result['bytes']:,} bytes.")
-        made = (f"{key} {result[key]}" for key in ("method", "preset", "ipc", "steps", "seed") if key in result)
+        made = (
+            f"{key} {result[key]}" for key in ("method", "preset", "protocol", "ipc", "steps", "seed") if key in result
+        )
         say(f"Made with {', '.join(made)}. Labels are {'learned' if result['learned_labels'] else 'fixed'}.")
         columns = {"images": result["per_class"]}
     else:
         say(f"Read as {result['kind']}: {_shape(result['shape'])} images in {len(classes):,} classes.")
         say(f"Stored in the cache: {result['cached_bytes']:,} bytes.")
-        for reason, count in result["skipped_by_reason"].items():
-            say(f"Skipped {reason}: {count:,}.")
         if result["resized_from"]:
             say(f"Resized from {result['resized_from']}.")
         for note in result["notes"]:

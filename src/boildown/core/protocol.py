@@ -49,7 +49,7 @@ class Protocol:
         if recipe.width <= _QUICK.width and recipe.updates(examples) <= _BRIEF_UPDATES:
             return self
         if recipe.loss == "mse":
-            return replace(self, recipe=replace(_QUICK, network=recipe.network, flip=recipe.flip))
+            return replace(self, recipe=replace(_QUICK, network=recipe.network, flip=recipe.flip, centre=recipe.centre))
         return self.changed(width=_QUICK.width, batch=_QUICK.batch).shortened(_BRIEF_UPDATES, examples)
 
     def shortened(self, updates: int, examples: int) -> "Protocol":
