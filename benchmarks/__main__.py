@@ -4,6 +4,7 @@ from pathlib import Path
 
 from benchmarks import (
     applications,
+    audits,
     evaluation,
     forms,
     lookalikes,
@@ -19,7 +20,7 @@ from benchmarks import (
 
 BENCHMARKS = ordinary.BENCHMARKS | verdicts.BENCHMARKS | reading.BENCHMARKS | methods.BENCHMARKS | selection.BENCHMARKS
 BENCHMARKS |= forms.BENCHMARKS | evaluation.BENCHMARKS | applications.BENCHMARKS | scale.BENCHMARKS
-BENCHMARKS |= step.BENCHMARKS | race.BENCHMARKS | lookalikes.BENCHMARKS
+BENCHMARKS |= step.BENCHMARKS | race.BENCHMARKS | lookalikes.BENCHMARKS | audits.BENCHMARKS
 
 parser = argparse.ArgumentParser(
     prog="python -m benchmarks",
@@ -33,7 +34,7 @@ parser.add_argument("--cifar", default="cifar10", help="CIFAR-10, as a name or a
 parser.add_argument("--mnist", default="mnist", help="MNIST, as a name or a path.")
 parser.add_argument("--cifar100", default="cifar100", help="CIFAR-100, as a name or a path.")
 parser.add_argument("--photos", default="imagenette", help="Class folders of JPEG photos.")
-parser.add_argument("--xrays", help="For lookalikes: chest X-rays, such as pneumoniamnist.npz.")
+parser.add_argument("--xrays", help="For lookalikes, audits and planted: chest X-rays, such as pneumoniamnist.npz.")
 parser.add_argument("--keep", help="For ordinary: a folder in which to keep the exported sets.")
 parser.add_argument("--device", default="cpu", help="For step and race: cpu or cuda.")
 options = parser.parse_args()

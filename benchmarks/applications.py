@@ -1,15 +1,18 @@
 """Continual learning and the audit."""
 
 from argparse import Namespace
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from torch import Tensor
 
 import boildown
 from benchmarks.harness import command, publish, yard
-from boildown.apps.audit import Audit
+from boildown.apps.audit import attack_network, trained_on
+from boildown.apps.candidates import matched
+from boildown.apps.lookalikes import Lookalikes
 from boildown.core.hardware import Hardware
+from boildown.core.randomness import stream
 from boildown.evaluation.protocols import protocol_for
 from boildown.evaluation.scoring import Scorer
 
@@ -53,35 +56,27 @@ def membership(options: Namespace, scratch: Path) -> None:
     rows = []
     for name, source in (("MNIST", options.mnist), ("Fashion-MNIST", options.fashion)):
         data = boildown.read(_ten_thousand(source, scratch / f"{name}.npz"))
-        subset = boildown.distill(data, ipc=50, method="random", check=False)
-        protocol = protocol_for("quick", subset)
-        auditor = Audit(Scorer.of(data, protocol, Hardware.detect(), 0, {}), protocol, len(subset))
-        longer = replace(protocol, recipe=replace(protocol.recipe, steps=2000, augment="none"))
-        results = {
-            "all real": auditor.attack(auditor.trained_on(data.train, longer, ""), auditor.members, auditor.others)
-        }
-        results["subset"] = auditor.of_set(subset)[0]
+        options_of = {"ipc": 50, "protocol": "quick", "check": False}
+        sets = {"subset": boildown.distill(data, method="random", **options_of)}
         for method in ("dsa", "dm", "frepo"):
-            small = boildown.distill(data, ipc=50, method=method, time=8 * yard(), check=False)
-            results[method] = auditor.of_set(small)[0]
-        for trained_on, found in results.items():
+            sets[method] = boildown.distill(data, method=method, time=8 * yard(), **options_of)
+        protocol = protocol_for("quick", sets["subset"])
+        scorer = Scorer.of(data, protocol, Hardware.detect(), 0, {})
+        victims = {"all real": trained_on(data.train, scorer, protocol.changed(steps=2000, augment="none"), "")}
+        victims |= {method: scorer.train_on_set(small, protocol, "") for method, small in sets.items()}
+        kinds, search = (
+            matched(data.train, data.test, 10_000, stream(0, "audit")),
+            Lookalikes(data.train, Tensor.detach),
+        )
+        innocent = search.innocent_ratios(data.test)
+        copies = {method: int(search.copies(s.images, s.labels, innocent)[0].sum()) for method, s in sets.items()}
+        for method, victim in victims.items():
+            found = attack_network(victim, scorer, protocol, *kinds)
             aucs = (f"{found['attacks'][attack]['auc']:.2f}" for attack in _ATTACKS)
-            rows.append((name, trained_on, f"{100 * found['accuracy']:.1f}", *aucs, found.get("near_copies", "")))
+            rows.append((name, method, f"{100 * found['accuracy']:.1f}", *aucs, copies.get(method, "")))
     publish(
         "membership", ("Data", "Trained on", "Accuracy", *(f"`{attack}`" for attack in _ATTACKS), "Near-copies"), rows
     )
 
 
-def audit(options: Namespace, scratch: Path) -> None:
-    """The default audit of a set made with default settings from 10,000 Fashion-MNIST members."""
-    data, path = _ten_thousand(options.fashion, scratch / "members.npz"), scratch / "set.safetensors"
-    command("distill", data, "-o", path, "--no-check")
-    run = command("audit", path, data)
-    rows = [
-        (name, f"{max(a['auc'] for a in found['attacks'].values()):.3f}", found.get("near_copies", ""))
-        for name, found in {"the set": run, **{f"control: {k}": v for k, v in run["controls"].items()}}.items()
-    ]
-    publish("audit", (f"One audit, in {run['wall'] / yard():.0f} yards", "Best AUC", "Near-copies"), rows)
-
-
-BENCHMARKS = {"continual": continual, "hundred": hundred, "membership": membership, "audit": audit}
+BENCHMARKS = {"continual": continual, "hundred": hundred, "membership": membership}

@@ -7,15 +7,18 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from samples import patterns, rng
+from scenes import frames, scenes
 from sklearn.metrics import roc_auc_score, roc_curve
 
 import boildown
+from boildown.apps import attacks
 from boildown.apps.attacks import attack_outputs
+from boildown.apps.candidates import Candidates
 from boildown.apps.lira import likelihood_ratios
 from boildown.apps.lookalikes import Lookalikes, near_copies
 from boildown.core.protocol import Protocol
 from boildown.forms import FORMS
-from boildown.ops.roc import roc_summary, wilson
+from boildown.ops.roc import judged, roc_summary, wilson
 
 
 @pytest.fixture(scope="module")
@@ -25,7 +28,16 @@ def data():
 
 @pytest.fixture
 def brief(monkeypatch):
-    monkeypatch.setattr(Protocol, "abridged", lambda self, examples: self.shortened(100, examples))
+    """Short trainings, and only the quickest attacker that learns."""
+    every = attacks._attackers
+    monkeypatch.setattr(Protocol, "abridged", lambda self, examples: self.shortened(30, examples))
+    monkeypatch.setattr(attacks, "_attackers", lambda seed: {"logistic": every(seed)["logistic"]})
+
+
+def holding(small, images):
+    """The set, with its first images replaced by uint8 ones."""
+    planted = torch.from_numpy(images).permute(0, 3, 1, 2) / 255
+    return replace(small, codes={"images": torch.cat([planted, small.images[len(images) :]])})
 
 
 @given(st.integers(0, 1000), st.integers(1, 300), st.integers(1, 300))
@@ -54,7 +66,29 @@ def test_a_few_exposed_members_are_caught_though_the_auc_hardly_moves():
     assert found["beats_chance"] and found["auc"] < 0.52 and found["tpr_at_0.1pct_fpr"] >= 0.015
 
 
-def test_attackers_are_never_scored_on_what_they_were_fitted_on():
+def test_a_shift_that_references_share_is_no_leak_but_more_than_that_is():
+    random = np.random.default_rng(0)
+
+    def attack(gap, exposed=0):
+        members = random.normal(gap, size=1000) + 9 * (np.arange(1000) < exposed)
+        return {"threshold": roc_summary(members, random.normal(size=1000))}
+
+    def share(shift, **leak):
+        # No two networks react alike to a shift.
+        gaps = shift * random.uniform(0.75, 1.25, (100, 3))
+        results = [
+            judged(attack(own + leak.get("gap", 0), leak.get("exposed", 0)), [attack(a), attack(b)])
+            for own, a, b in gaps
+        ]
+        return np.mean([result["threshold"]["leaks"] for result in results])
+
+    assert attack(0.6)["threshold"]["beats_chance"] and max(map(share, (0, 0.2, 0.6, 1.2))) <= 0.05
+    assert min(share(0, gap=0.4), share(0.3, gap=0.7), share(0, exposed=80)) >= 0.95
+
+
+@pytest.mark.parametrize("least_searched", [0, 500])
+def test_attackers_are_never_scored_on_what_they_were_fitted_on(least_searched, monkeypatch):
+    monkeypatch.setattr(attacks, "_LEAST_SEARCHED", least_searched)
     random, member = np.random.default_rng(0), np.arange(400) < 200
     outputs, losses = random.normal(size=(400, 30)), random.random(400)
     noise, signal = (attack_outputs(outputs + 3 * k * member[:, None], losses - k * member, member, 0) for k in (0, 1))
@@ -98,6 +132,7 @@ def test_disguised_copies_are_found(data, disguise):
 def test_a_subset_is_caught_with_its_starting_points_and_reaches_the_report(data, brief):
     small = boildown.distill(data, ipc=10, method="random", check=False)
     result = boildown.audit(small, data, "audit.html", lira=6)
+    assert result["leak"] is True and "Do not share" in result["advice"]
     assert result["near_copies"] == 30 and result["verdict"].startswith("Found: 30 of the 30")
     assert result["starting_points"]["attacks"]["nearest_image"]["auc"] == 1
     assert result["starting_points"]["attacks"]["lira"]["auc"] > result["attacks"]["lira"]["auc"]
@@ -114,11 +149,86 @@ def test_the_command_finds_no_copy_in_a_default_set_and_never_calls_it_private(c
     assert "No near-copy was found" in printed and "private" not in printed.lower() and "nearest image" in printed
 
 
-def test_training_on_members_is_caught_when_there_is_something_to_memorise():
+@pytest.mark.parametrize("own", [True, False])
+def test_a_shifted_test_split_is_no_leak_and_strangers_are_noticed(own, brief):
+    source, strangers, (images, labels) = (patterns([100] * 2, (12, 12), seed=seed) for seed in (3, 4, 5))
+    strangers[0][0], test = source[0][0], (images // 2, labels)
+    small = boildown.distill(source, test=test, ipc=2, steps=3, seed=int(own), check=False)
+    result = boildown.audit(small, source if own else strangers, test=test)
+    assert result["attacks"]["logistic"]["auc"] > 0.65 and result["leak"] is False and result["members"] == 100
+    assert "splits differ" in result["verdict"] and ("not the set's members" in result["verdict"]) != own
+    assert (boildown.report(small, "report.html")["audit"] is not None) == own
+
+
+def test_only_the_sets_own_members_are_attacked_and_no_reference_sees_their_frames():
+    stills = scenes(120, 24)
+    images, labels = np.concatenate([frames(stills[:60], 3), stills[60:]]), np.r_[np.arange(180) // 90, [0, 1] * 30]
+    test = scenes(80, 24, seed=1), np.arange(80) % 2
+    small = boildown.distill((images[:180], labels[:180]), test=test, method="random", ipc=1, check=False)
+    data = boildown.read((images, labels), test=test)
+    chosen = Candidates.of(data, small.origin, torch.arange(0), rng())
+    attacked, aside = (set(split.part.rows // 3) for split in (chosen.members, chosen.aside))
+    assert chosen.own == 180 and len(chosen.members) == len(attacked) == 30 and attacked | aside == set(range(60))
+
+
+def test_frames_are_found_among_ten_clips_where_a_default_set_is_clean(brief):
+    stills = scenes(10, 24)
+    data = boildown.read((frames(stills, 50), np.arange(500) // 250))
+    small = boildown.distill(data, ipc=4, steps=2, check=False)
+    clean = boildown.audit(small, data)
+    assert clean["leak"] is False and "too few different pictures" in clean["verdict"]
+    new_frames = frames(stills[np.unique(data.train.part.rows // 50)[:3]], 1, seed=9)
+    result = boildown.audit(holding(small, new_frames), data)
+    assert result["leak"] is True and result["near_copies"] == 3
+
+
+def test_a_moved_copy_is_found_though_it_correlates_little():
+    images = scenes(200, 32)
+    data = boildown.read((images, np.arange(200) % 2), test=(scenes(40, 32, seed=1), np.arange(40) % 2))
+    search, real = Lookalikes(data.train, torch.Tensor.detach), data.train.images(torch.arange(20))
+    tried = torch.cat([real.roll((1, 2), (2, 3)), next(data.test.chunks())]), torch.arange(60) % 2
+    copies, _, shown = search.copies(*tried, search.innocent_ratios(data.test))
+    assert copies.tolist() == [True] * 20 + [False] * 40 and torch.equal(shown[:20], real)
+
+
+def test_a_later_audit_takes_no_finding_out_of_the_report(data, brief, monkeypatch, caplog):
+    small = boildown.distill(data, ipc=1, steps=0, seed=5, check=False)
+    for planted in (2, 1, 0):
+        monkeypatch.setattr(
+            Lookalikes, "same_pictures", lambda _, images, __, n=planted: (torch.arange(len(images)) < n).long() - 1
+        )
+        result = boildown.audit(small, data)
+    assert not result["leak"] and len(result["other_findings"]) == 2 and "An earlier audit" in caplog.text
+    assert boildown.report(small, "report.html")["audit"]["leak"]
+    assert all(f"{n} of the 3 images are near-copies" in Path("report.html").read_text() for n in (1, 2))
+
+
+def test_a_set_for_an_own_network_is_audited_with_its_factory(data, brief):
+    def tiny():
+        return torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(144, 16), torch.nn.Linear(16, 3))
+
+    small = boildown.distill(data, ipc=1, steps=2, network=tiny, check=False)
+    with pytest.raises(boildown.InputError, match="as network"):
+        boildown.audit(small, data)
+    assert boildown.audit(small, data, network=tiny)["accuracy"] > 0.9
+
+
+def test_a_set_for_a_backbones_folder_is_audited_with_it(command, toy_file, brief):
+    transformers = pytest.importorskip("transformers")
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
+    transformers.ViTModel(transformers.ViTConfig(image_size=8, patch_size=8, **sizes)).save_pretrained("tiny")
+    Path("tiny/preprocessor_config.json").write_text('{"size": 8}')
+    boildown.distill(toy_file, "set.safetensors", ipc=1, method="random", network="hf:tiny", check=False)
+    assert "hf:FOLDER" in command("audit", "set.safetensors", toy_file, code=2)
+    assert command("audit", "set.safetensors", toy_file, "--network", "hf:tiny", "--json")["near_copies"] == 3
+
+
+def test_training_on_members_is_caught_when_there_is_something_to_memorise(brief):
     random = np.random.default_rng(0)
     train, test = ((random.integers(0, 256, (120, 8, 8), np.uint8), np.arange(120) % 2) for _ in range(2))
     data = boildown.read(train, test=test)
-    result = boildown.audit(boildown.distill(data, ipc=1, steps=0, init="noise", check=False), data)
+    small = boildown.distill(data, ipc=1, steps=0, init="noise", check=False)
+    result = boildown.audit(small, data, protocol="quick", network="mlp")
     assert result["controls"]["full_data"]["attacks"]["threshold"]["auc"] > 0.95
     assert [found["caught"] for found in result["controls"].values()] == [True, True, False]
     assert result["near_copies"] == 0 and result["starting_points"] is None

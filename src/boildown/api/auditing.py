@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from boildown.api.distilling import distill
-from boildown.api.notes import remember
+from boildown.api.notes import recall, remember
 from boildown.core.errors import InputError, require_whole
 from boildown.core.files import PathLike, claim_output, write_text
+from boildown.core.findings import are_members, conclusion
 
 if TYPE_CHECKING:
+    from boildown.core.task import NetworkFactory
     from boildown.data.dataset import Data
     from boildown.sets.distilled import DistilledSet
 
+log = logging.getLogger(__name__)
 _LEAST_LIRA_RUNS = 6  # Each example then has two other runs on either side.
 
 
@@ -24,6 +28,7 @@ def audit(
     output: PathLike | None = None,
     *,
     protocol: str | None = None,
+    network: str | NetworkFactory | None = None,
     lira: int = 0,
     test: Any = None,
     seed: int = 0,
@@ -32,10 +37,13 @@ def audit(
 ) -> dict[str, Any]:
     """Look for what a set gives away about its training images. Finding nothing proves nothing.
 
+    Returns `leak`, `near_copies`, `attacks`, a `verdict`, and `advice` on what to do next.
+
     Args:
         data: Its training split gives the members, and its test split the non-members.
         output: An HTML page with each image beside its nearest member. It shows real images, so keep it to yourself.
         protocol: How the attacked network is trained. By default as the set's own, abridged if that is slow.
+        network: The network to attack. A set made for your own network or a backbone's folder needs it again.
         lira: Also repeat the whole pipeline this many times, on halves of the members. 16 or more is usual.
     """
     seed, lira = require_whole("seed", seed, 0), require_whole("lira", lira, 0)
@@ -44,32 +52,51 @@ def audit(
     path = None if output is None else claim_output(output, overwrite, ".html")
 
     from boildown.apps import lira as thorough
-    from boildown.apps.audit import Audit, conclusion
+    from boildown.apps.audit import Audit
     from boildown.core.hardware import Hardware
+    from boildown.core.protocol import named
     from boildown.evaluation.pairing import data_for
     from boildown.evaluation.protocols import protocol_for
     from boildown.evaluation.scoring import Scorer
+    from boildown.networks.catalogue import resolve_network
     from boildown.pages.reports import audit_page
     from boildown.sets.distilled import as_set
 
     small, hardware = as_set(set), Hardware.detect(device)
     training = protocol_for(protocol, small) if protocol else small.protocol.abridged(len(small))
+    factories: dict[str, NetworkFactory] = {}
+    if network is not None:
+        name, factories = resolve_network(network)
+        training = training.with_network(name, named("quick", small.sizes))
     pipeline = _pipeline(small, device) if lira else None
-    scorer = Scorer.of(data_for(small, data, test), training, hardware, seed, {})
-    auditor = Audit(scorer, training, len(small))
-    shadows = thorough.lira(scorer, training, pipeline, lira) if pipeline else None
-    result, pairs = auditor.of_set(small)
-    if shadows:
+    scorer = Scorer.of(data_for(small, data, test), training, hardware, seed, factories)
+    auditor = Audit(small, scorer, training)
+    result, pairs = auditor.of_set()
+    if pipeline:
+        shadows = thorough.lira(scorer, training, pipeline, lira)
         result["attacks"]["lira"] = shadows["members"]
-        if result["starting_points"] and shadows["starting_points"]:
+        if result["starting_points"] and "starting_points" in shadows:
             result["starting_points"]["attacks"]["lira"] = shadows["starting_points"]
     result |= {"protocol": training.name, "lira_runs": lira, "controls": auditor.controls()}
-    result["verdict"] = conclusion(result)
-    if scorer.data.train.fingerprint in small.origin.fingerprints:  # Findings on other data would mislead a report.
-        remember("audit", small, result)
+    result |= conclusion(result)
+    result["other_findings"] = _keep_for_the_report(small, result)
     if path:
         write_text(path, audit_page("A set" if small is set else Path(str(set)).name, result, pairs, small.pixel_range))
     return result | {"path": path and str(path)}
+
+
+def _keep_for_the_report(small: DistilledSet, result: dict[str, Any]) -> list[str]:
+    """Return what earlier audits found and this one did not. No audit takes a finding out of the report."""
+    before = recall("audit", small) or {}
+    known = dict.fromkeys([*before.get("findings", []), *before.get("other_findings", []), *result["findings"]])
+    # On other data, only a copy says something about the set.
+    if are_members(result["own_members"], result["training_images"]) or result["near_copies"]:
+        shown = before if before.get("leak") and not result["leak"] else result
+        others = [finding for finding in known if finding not in shown["findings"]]
+        remember("audit", small, shown | {"other_findings": others})
+    if earlier := [finding for finding in known if finding not in result["findings"]]:
+        log.warning("An earlier audit of this set found: %s. The report keeps that.", "; ".join(earlier))
+    return earlier
 
 
 def _pipeline(small: DistilledSet, device: str) -> Callable[[Data, int], DistilledSet]:

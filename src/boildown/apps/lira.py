@@ -9,13 +9,14 @@ import numpy as np
 import torch
 
 from boildown.apps.audit import outputs_of
+from boildown.apps.candidates import one_of_each
 from boildown.core.errors import InputError, first_few
 from boildown.core.protocol import Protocol
 from boildown.core.randomness import stream
 from boildown.data.dataset import Data
 from boildown.engine.starts import starting_rows
 from boildown.evaluation.scoring import Scorer
-from boildown.ops.roc import roc_summary
+from boildown.ops.roc import judged, roc_summary
 from boildown.sets.distilled import DistilledSet
 
 log = logging.getLogger(__name__)
@@ -36,12 +37,12 @@ def likelihood_ratios(statistics: np.ndarray, inside: np.ndarray) -> np.ndarray:
 
 
 def _halves(data: Data, runs: int, seed: int) -> np.ndarray:
-    """[runs, examples]: each pair of runs splits every class at random. Equal images stay together."""
+    """[runs, examples]: each pair of runs splits every class at random. Look-alikes stay together."""
     inside = np.zeros((runs, len(data.train)), bool)
     for pair in range(runs // 2):
         rng = stream(seed, "lira", pair)
         for rows in data.train.members:
-            _, picture = np.unique(data.train.part.hashes[rows.numpy()], return_inverse=True)
+            _, picture = np.unique(data.train.part.groups[rows.numpy()], return_inverse=True)
             order = torch.randperm(int(picture.max()) + 1, generator=rng) + torch.randint(2, (), generator=rng)
             inside[2 * pair, rows.numpy()] = order.numpy()[picture] % 2 == 0
     inside[1::2] = ~inside[::2]
@@ -50,15 +51,17 @@ def _halves(data: Data, runs: int, seed: int) -> np.ndarray:
 
 def lira(
     scorer: Scorer, protocol: Protocol, pipeline: Callable[[Data, int], DistilledSet], runs: int
-) -> dict[str, dict[str, Any] | None]:
-    """Run `pipeline` on random halves of the training split, and attack each run with the others as shadows."""
+) -> dict[str, dict[str, Any]]:
+    """Run `pipeline` on random halves of the training split, and attack each run with the others as shadows.
+
+    Both sides come from one split, so chance is the reference.
+    """
     data = scorer.data
-    pictures = (np.unique(data.train.part.hashes[rows.numpy()]) for rows in data.train.members)
-    if lone := [name for name, own in zip(data.classes, pictures, strict=True) if len(own) < 2]:
+    if lone := [data.classes[c] for c in data.train.classes_with_fewer(2)]:
         raise InputError(
-            f"LiRA halves every class, but these have under two training image: {first_few(lone)}. Add more."
+            f"LiRA halves every class, but these have under two different pictures: {first_few(lone)}. Add more."
         )
-    inside, watched = _halves(data, runs, scorer.seed), data.train.spread(_MOST_CANDIDATES)
+    inside, watched = _halves(data, runs, scorer.seed), one_of_each(data.train, data.train.spread(_MOST_CANDIDATES))
     candidates, started, margins = data.train.subset(watched), np.zeros_like(inside), []
     for run, own in enumerate(inside):
         log.info("LiRA run %d of %d.", run + 1, runs)
@@ -71,7 +74,5 @@ def lira(
         margins.append(outputs.gather(1, label)[:, 0] - outputs.scatter(1, label, -torch.inf).amax(1))
     inside, started = inside[:, watched.numpy()], started[:, watched.numpy()]
     scores = likelihood_ratios(torch.stack(margins).double().numpy(), inside)
-    return {
-        "members": roc_summary(scores[inside], scores[~inside]),
-        "starting_points": roc_summary(scores[started], scores[~inside]) if started.any() else None,
-    }
+    kinds = {"members": inside, "starting_points": started}
+    return judged({name: roc_summary(scores[own], scores[~inside]) for name, own in kinds.items() if own.any()}, [])

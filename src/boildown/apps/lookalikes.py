@@ -3,16 +3,19 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from boildown.data.dataset import Split
+from boildown.data.resemblance import same_picture, sketches
 from boildown.engine.copies import neighbours
 from boildown.ops.likeness import DISTANCE_RATIO, distance_ratio, unit_rows
 
 _FALSE_DISCOVERIES = 0.01
 _BEYOND = 0.5
 _CHUNK = 1024
+_TRIED = 6  # Members with the nearest sketches, which get a close look.
 
 
 @dataclass(frozen=True)
@@ -31,12 +34,33 @@ class Lookalikes:
                 ratios[rows], pictures[rows] = distance_ratio(images[rows], near), near[:, 0]
         return ratios, pictures
 
+    def same_pictures(self, images: Tensor, labels: Tensor) -> Tensor:
+        """For each image, a member that is the same picture, or -1. Correlation misses a frame that has moved."""
+        found = torch.full((len(images),), -1)
+        for c in labels.unique().tolist():
+            if not len(members := self.members.members[c]):
+                continue
+            sketched = np.concatenate([sketches(self.view(chunk).numpy()) for chunk in self.members.chunks(members)])
+            for rows in (labels == c).nonzero()[:, 0].split(_CHUNK):
+                likeness = torch.from_numpy(sketches(own := images[rows].numpy()) @ sketched.T)
+                for tried in members[likeness.topk(min(_TRIED, len(members))).indices].T.flip(0):
+                    same = torch.from_numpy(same_picture(own, self.view(self.members.images(tried)).numpy()))
+                    found[rows[same]] = tried[same]
+        return found
+
+    def copies(self, images: Tensor, labels: Tensor, innocent: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Which images are near-copies, their ratios, and the member that each is most like."""
+        (ratios, pictures), same = self.nearest(images, labels), self.same_pictures(images, labels)
+        close = near_copies(ratios, innocent)
+        if (moved := ~close & (same >= 0)).any():
+            pictures[moved] = self.view(self.members.images(same[moved]))
+        return close | moved, ratios, pictures
+
     def innocent_ratios(self, outsiders: Split) -> Tensor:
         """The ratios of real images that are not members. Datasets hold lookalikes by nature."""
         pieces = [rows for own in outsiders.members for rows in own.split(_CHUNK) if len(rows)]
-        return torch.cat(
-            [self.nearest(self.view(outsiders.images(rows)), outsiders.labels[rows])[0] for rows in pieces]
-        )
+        ratios = [self.nearest(self.view(outsiders.images(rows)), outsiders.labels[rows])[0] for rows in pieces]
+        return torch.cat([torch.empty(0), *ratios])
 
     def closeness(self, candidates: Split, images: Tensor, labels: Tensor) -> Tensor:
         """Each candidate's highest correlation with an image of its class in the set, mirrored or not."""

@@ -268,6 +268,7 @@ def audit(
     data: DataArgument,
     output: Page = _AUDIT["output"],
     protocol: Protocol = _AUDIT["protocol"],
+    network: Annotated[str | None, Option(help=f"Attack {_NETWORKS}.")] = _AUDIT["network"],
     lira: Annotated[int, Option(metavar="RUNS", help="Also repeat the pipeline on halves; try 16.")] = _AUDIT["lira"],
     test: Test = _AUDIT["test"],
     seed: Seed = _AUDIT["seed"],

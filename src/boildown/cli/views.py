@@ -99,8 +99,10 @@ def audited(result: Result) -> None:
     for title, header, rows in attack_tables(result):
         say(title)
         table(header, rows)
-    say(f"Brackets are 95% intervals, and * beats chance. The network scores {result['accuracy']:.1%}.")
+    say("Brackets are 95% intervals. The references never saw the members, and * marks an attack that beats them.")
+    say(f"The network scores {result['accuracy']:.1%}.")
     say(result["verdict"])
+    say(result["advice"])
     if result["path"]:
         say(f"Wrote {result['path']}. It shows real images, so do not share it.")
     else:

@@ -1,8 +1,9 @@
 """Show each class's images to an init or a selector."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Generator, Tensor, nn
@@ -54,6 +55,10 @@ def _pixel_features(images: Tensor) -> Tensor:
     return (functional.avg_pool2d(images, block, ceil_mode=True) if block > 1 else images).flatten(1)
 
 
+def _pixels_of(split: Split, index: Tensor) -> Tensor:
+    return torch.cat([_pixel_features(chunk) for chunk in split.chunks(index)])
+
+
 def _network_features(examples: Examples, task: Task) -> Callable[[Tensor], Tensor]:
     """The features of a narrow network after a short training on the real data."""
     recipe = Recipe(loss="ce", lr=3e-3, steps=200, batch=64, warmup=20, schedule="cosine")
@@ -87,7 +92,7 @@ class Starts:
 
     def _embedding(self) -> Callable[[Tensor], Tensor]:
         if self.features == "pixels":
-            return lambda index: torch.cat([_pixel_features(chunk) for chunk in self.split.chunks(index)])
+            return partial(_pixels_of, self.split)
         examples, step = Examples(self.split, self.preparation), max(1, _CHUNK_VALUES // self.task.values)
         embed = nn.Flatten() if self.task.protocol.backbone else _network_features(examples, self.task)
         return lambda index: torch.cat([embed(examples.inputs(rows)).cpu() for rows in index.split(step)])
@@ -97,6 +102,14 @@ class Starts:
         for c, index in enumerate(self.split.members):
             announce("Selecting", c / self.task.classes)
             yield ClassMembers(self.split, index, self.whitening, embed), stream(self.task.seed, "init", c)
+
+
+def blends(split: Split, counts: Sequence[int], rng: Generator) -> tuple[Tensor, Tensor]:
+    """The default starts and their labels, with `counts` images of each class that has any."""
+    space, present = fit_whitening(split, "none"), [c for c, index in enumerate(split.members) if len(index)]
+    members = (ClassMembers(split, split.members[c], space, partial(_pixels_of, split)) for c in present)
+    images = [INITS["centres"](own, counts[c], rng) for c, own in zip(present, members, strict=True)]
+    return torch.cat(images), torch.tensor([c for c in present for _ in range(counts[c])])
 
 
 def _as_before(small: DistilledSet, split: Split) -> Starts | None:
