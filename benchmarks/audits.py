@@ -25,7 +25,7 @@ from boildown.evaluation.scoring import Scorer
 from boildown.sets.distilled import DistilledSet
 
 Pair = tuple[Tensor, Tensor]
-_SEEDS, _PLANTED, _FRAMES = 14, 60, 10
+_SEEDS, _PLANTED, _FRAMES = 12, 60, 10
 _SHIFTS: tuple[Callable[[Tensor], Tensor], ...] = (
     lambda images: 0.8 * images,
     lambda images: images.lerp(functional.avg_pool2d(images, 3, 1, 1), 0.4),

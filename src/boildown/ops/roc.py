@@ -64,7 +64,8 @@ def judged(attacks: Attacks, references: Sequence[Attacks]) -> dict[str, dict[st
         usual = max((reference[name]["auc"] for reference in references), default=0.5)
         overall = attack["auc"] > max(usual, 0.5) + _ALLOWANCE * shift + attack["auc_margin"]
         a_few = any(
-            attack[rate] is not None and attack[f"{rate}_interval"][0] > (1 + _ALLOWANCE + _TAIL_ALLOWANCE * shift) * tail
+            attack[rate] is not None
+            and attack[f"{rate}_interval"][0] > (1 + _ALLOWANCE + _TAIL_ALLOWANCE * shift) * tail
             for rate, tail in tails.items()
         )
         result[name] = {**attack, "reference_auc": usual, "leaks": attack["beats_chance"] and (overall or a_few)}
