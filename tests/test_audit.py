@@ -243,3 +243,9 @@ def test_refusals(small, toy):
     for unrepeatable in (hostile, boildown.merge(small, small)):
         with pytest.raises(boildown.InputError, match="built-in"):
             boildown.audit(unrepeatable, toy, lira=6)
+
+
+def test_with_one_picture_in_each_class_there_is_no_reference_but_copies_are_found(brief):
+    data = boildown.read((frames(scenes(2, 24), 5), np.arange(10) // 5), test=(scenes(20, 24, seed=1), [0, 1] * 10))
+    result = boildown.audit(boildown.distill(data, ipc=2, method="random", check=False), data)
+    assert result["near_copies"] == 4 and "unrelated" not in result["controls"]
