@@ -28,7 +28,9 @@ def continual(options: Namespace, scratch: Path) -> None:
     rows = []
     for name, data in (("Fashion-MNIST", options.fashion), ("CIFAR-10", options.cifar)):
         joint, apart = (
-            command("continual", data, "--ipc", 2, "--orders", 2, "--set", f"joint={flag}")["stages"][-1]
+            command("continual", data, "--ipc", 2, "--orders", 2, "--protocol", "quick", "--set", f"joint={flag}")[
+                "stages"
+            ][-1]
             for flag in (True, False)
         )
         rows.append((name, *map(_accuracy, (joint, apart, joint["random"], joint["herding"]))))
@@ -37,7 +39,7 @@ def continual(options: Namespace, scratch: Path) -> None:
 
 def hundred(options: Namespace, scratch: Path) -> None:
     """CIFAR-100 in five stages at the paper's ipc of 20, for one class order."""
-    run = command("continual", options.cifar100, "--orders", 1, "--time", 20 * yard())
+    run = command("continual", options.cifar100, "--orders", 1, "--protocol", "quick", "--time", 20 * yard())
     rows = [(s["classes"], *map(_accuracy, (s, s["random"], s["herding"]))) for s in run["stages"]]
     publish("hundred", (f"Classes ({run['wall'] / 60:.0f} minutes in all)", "FRePo", "Random", "Herding"), rows)
 

@@ -13,7 +13,7 @@ from torch.nn import functional
 
 import boildown
 from benchmarks.harness import publish
-from benchmarks.lookalikes import _CHANGES
+from benchmarks.lookalikes import CHANGES
 from boildown.apps.audit import Audit
 from boildown.apps.candidates import shuffled
 from boildown.apps.lookalikes import near_copies
@@ -98,13 +98,13 @@ def _found(data: Data, clips: bool) -> list[str]:
     )
     members = train
     if clips:
-        train, frame = (train[0][:_PLANTED], train[1][:_PLANTED]), next(iter(_CHANGES.values()))
+        train, frame = (train[0][:_PLANTED], train[1][:_PLANTED]), next(iter(CHANGES.values()))
         members = _changed(train[0].repeat(_FRAMES, 1, 1, 1), frame), train[1].repeat(_FRAMES)
     small = boildown.distill(source := boildown.read(members, test=test), steps=0, check=False)
     auditor, shares = _auditor(small, source, 0), []
     search, labels = auditor.search, train[1][:_PLANTED]
     rest = search.nearest(small.images, small.labels)[0]
-    for change in (lambda picture: picture, *_CHANGES.values()):
+    for change in (lambda picture: picture, *CHANGES.values()):
         images = _changed(train[0][:_PLANTED], change)
         ratios = search.nearest(images, labels)[0].split(1)
         close = torch.stack([near_copies(torch.cat([ratio, rest]), auditor.innocent)[0] for ratio in ratios])
@@ -119,7 +119,7 @@ def planted(options: Namespace, scratch: Path) -> None:
     sources |= {"Chest X-rays": boildown.read(options.xrays)} if options.xrays else {}
     columns = {name: _found(data, False) for name, data in sources.items()}
     columns["Frames of photos"] = _found(sources["Photos"], True)
-    rows = zip(("Exact", *_CHANGES, "Wrongly, among the set's own images"), *columns.values(), strict=True)
+    rows = zip(("Exact", *CHANGES, "Wrongly, among the set's own images"), *columns.values(), strict=True)
     publish("planted", (f"Found, of {_PLANTED} each", *columns), rows)
 
 

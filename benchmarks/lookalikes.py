@@ -38,7 +38,7 @@ def _jpeg(picture: Image.Image) -> Image.Image:
     return Image.open(file)
 
 
-_CHANGES: dict[str, Callable[[Image.Image], Image.Image]] = {
+CHANGES: dict[str, Callable[[Image.Image], Image.Image]] = {
     "Frame: 0.5 px, noise of 3 levels": lambda picture: _noisy(_shifted(picture, 0.5), 3),
     "Shift of 1 px": lambda picture: _shifted(picture, 1),
     "Shift of 2 px": lambda picture: _shifted(picture, 2),
@@ -53,10 +53,10 @@ def _errors(source: str) -> dict[str, str]:
     corpus = rejoin(open_source(source, None))
     train, count = corpus.parts["train"], len(corpus.parts["train"])
     images = train.pixels.transpose(0, 2, 3, 1).squeeze()
-    originals = _RANDOM.choice(count, (len(_CHANGES), _PLANTED), replace=False)
+    originals = _RANDOM.choice(count, (len(CHANGES), _PLANTED), replace=False)
     copies = [
         np.asarray(change(Image.fromarray(images[i])))
-        for change, chosen in zip(_CHANGES.values(), originals, strict=True)
+        for change, chosen in zip(CHANGES.values(), originals, strict=True)
         for i in chosen
     ]
     planted = np.concatenate([images, copies]), np.concatenate([train.labels, train.labels[originals.ravel()]])
@@ -65,7 +65,7 @@ def _errors(source: str) -> dict[str, str]:
     exact = count - len(np.unique(train.hashes))
     return {
         "Training images": f"{count:,}",
-        **{f"{name}: found": f"{share:.1%}" for name, share in zip(_CHANGES, found, strict=True)},
+        **{f"{name}: found": f"{share:.1%}" for name, share in zip(CHANGES, found, strict=True)},
         "Untouched data: exact copies": str(exact),
         "Other images merged": f"{(count - len(np.unique(train.groups)) - exact) / count:.2%}",
         "Merged across classes": str((train.labels != train.labels[train.groups]).sum()),

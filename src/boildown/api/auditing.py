@@ -63,6 +63,7 @@ def audit(
     from boildown.sets.distilled import as_set
 
     small, hardware = as_set(set), Hardware.detect(device)
+    log.info("Auditing on %s.", hardware.describe())
     training = protocol_for(protocol, small) if protocol else small.protocol.abridged(len(small))
     factories: dict[str, NetworkFactory] = {}
     if network is not None:

@@ -53,7 +53,7 @@ def fast(task: Task) -> FRePoSettings:
 def _for_cross_entropy(task: Task) -> FRePoSettings:
     """The pool averages where most networks take a maximum or a stride: their gradients are mostly noise."""
     return FRePoSettings(
-        steps=affordable_steps(task, 700),
+        steps=affordable_steps(task, 1000),
         network="conv-avg",
         image_lr=0.07,
         decay=0.01,
@@ -65,7 +65,10 @@ def _for_cross_entropy(task: Task) -> FRePoSettings:
         class_means=2.0,
         moments=15.0,
         pool_size=2,
-        pool_lr=2e-3,
+        # Grey sets gain from a pool that has learned more, and colour ones lose.
+        pool_lr=2e-3 if task.colour else 5e-3,
+        pool_every=2 if task.colour else 1,
+        lifetime=100 if task.colour else 200,
         pool_batch=50,
         pool_augment=task.protocol.recipe.augment,
     )
