@@ -107,7 +107,7 @@ def test_times(text, seconds):
     assert parse_time(text) == seconds
 
 
-@pytest.mark.parametrize("shape", [(28, 28, 3), (8, 8), (4, 4, 3), (10, 22)])
+@pytest.mark.parametrize("shape", [(28, 28, 3), (8, 8), (8, 8, 3), (10, 22)])
 def test_unusual_shapes_with_two_classes_and_a_constant_channel(shape):
     images, labels = patterns([30, 30], shape)
     images[..., -1] = 7

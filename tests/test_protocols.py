@@ -62,6 +62,14 @@ def test_a_plain_set_is_exactly_its_exported_folder(toy, form, options):
     assert torch.equal(torch.tensor(files).permute(0, 3, 1, 2) / 255, small.images)
 
 
+@pytest.mark.parametrize("kind", ["grey", "no blue"])
+def test_a_plain_set_gains_no_colour_that_its_source_lacks(kind):
+    images, labels = patterns([30, 30])
+    images = images[..., [0, 0, 0]] if kind == "grey" else images * np.uint8([1, 1, 0])
+    red, green, blue = boildown.distill((images, labels), **SHORT | {"steps": 20}).images.unbind(1)
+    assert red.std() > 0.1 and ((red == green) & (red == blue) if kind == "grey" else blue == 0).all()
+
+
 def test_methods_see_the_rounded_pixels_and_gradients_pass_through(toy):
     plan = planned(toy)
     distiller = build(plan, plan.method, toy)

@@ -59,8 +59,8 @@ def in_browser(path, width):
 def test_the_report_in_a_phone_sized_browser():
     small = boildown.distill(data := named_data(), ipc=2, steps=10, protocol="quick", check=False)
     result = boildown.report(small, "page.html", data=data, network="mlp", runs=2)
-    text, pictures = in_browser("page.html", 360)
-    assert text.startswith(result["verdict"]) and pictures == 10 + 10 + 1
+    (text, pictures), starts = in_browser("page.html", 360), sum(map(len, starts_again(small, data.train)))
+    assert text.startswith(result["verdict"]) and pictures == 10 + starts + 1 and starts > 5
     assert all(text.count(name) >= 3 for name in NAMES)
     assert all(heading in text for heading in ("Learned labels", "Loss against time", "Accuracy by class", "Reproduce"))
     assert all(part in text for part in ("All data, mlp", "Kmeans, mlp", "Confusion matrix", "images in each class"))

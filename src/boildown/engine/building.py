@@ -14,7 +14,7 @@ from boildown.engine.starts import Starts
 from boildown.samplers import SAMPLERS
 from boildown.training.preparation import prepare
 from boildown.training.real import RealBatches
-from boildown.training.statistics import fit_whitening
+from boildown.training.statistics import colour_projection, fit_whitening
 
 
 def build(plan: Plan, method_type: type[Method], data: Data, output: Path | None = None) -> Distiller:
@@ -30,4 +30,5 @@ def build(plan: Plan, method_type: type[Method], data: Data, output: Path | None
     real = RealBatches(data.train, preparation, task.outputs, SAMPLERS[settings.sampler](len(data.train)))
     form = plan.form(plan.form_settings, task, preparation.space, start.to(device)).to(device)
     memory = as_batch(plan.memory, all_classes(data.classes, plan.memory), preparation) if plan.memory else None
-    return Distiller(method, form, real, settings, data.corpus.pixel_range, memory)
+    colours = colour_projection(data.train) if task.protocol.eight_bit else None
+    return Distiller(method, form, real, settings, data.corpus.pixel_range, memory, colours)

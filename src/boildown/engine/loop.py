@@ -1,6 +1,7 @@
 """The one distillation step, for every method, form and sampler."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import chain
 from typing import Any
@@ -41,11 +42,16 @@ class Distiller(nn.Module):
         settings: MethodSettings,
         pixel_range: tuple[float, float],
         memory: Batch | None = None,
+        onto_colours: Callable[[Tensor], Tensor] | None = None,
     ) -> None:
-        """`memory` holds fixed examples of earlier classes, which join the set wherever the method sees it."""
+        """`memory` holds fixed examples of earlier classes, which join the set wherever the method sees it.
+
+        `onto_colours` maps images to the colours that they must keep to.
+        """
         super().__init__()
         self.method, self.form, self.real, self.settings, self.memory = method, form, real, settings, memory
         self.pixel_range, self.task, self.world = pixel_range, form.task, form.task.hardware.world
+        self.onto_colours = onto_colours
         self.steps = self.failures = 0
         self.history = History()
         self.loss: float | None = None  # The latest finite one that the host has seen.
@@ -177,6 +183,8 @@ class Distiller(nn.Module):
         return examples[(within + self.per_class * torch.arange(self.task.classes)[:, None]).flatten()]
 
     def _clamp(self) -> None:
+        if self.onto_colours and not self.form.compact:
+            self.form.assign(self.onto_colours(self.form.unwhiten(self.form().detach())))
         if self.settings.clamp:
             self.form.clamp(*self.pixel_range)
 

@@ -1,19 +1,24 @@
 """Fit whitening, and other facts about the training images."""
 
 import math
+from collections.abc import Callable
 from contextlib import suppress
 
 import torch
 from filelock import FileLock
+from torch import Tensor
 
 from boildown.core import tensorfile
 from boildown.core.errors import InputError
 from boildown.core.files import cache_folder, digest
+from boildown.core.hardware import like
 from boildown.core.progress import announce
 from boildown.data.dataset import Split
 from boildown.ops.whitening import ZCA_MAX_VALUES, Whitening
 
 _SAMPLE = 8192  # Images that settle a few thousand variances.
+_COLOUR_SAMPLE = 1024
+_NO_COLOUR = 1e-6  # Of the strongest direction's variance: less than rounding to 8 bits would add.
 _ZCA_SAMPLE = 100_000
 _ZCA_KEPT = 8  # Cached matrices, of up to 64 MB each.
 
@@ -43,6 +48,28 @@ def fit_whitening(split: Split, kind: str) -> Whitening:
             stale.unlink()
         tensorfile.write(path, "whitening", 1, fitted.state_dict())
         return Whitening(tensorfile.read(path, "whitening", 1))  # As a later run will see it, to the bit.
+
+
+def colour_projection(split: Split) -> Callable[[Tensor], Tensor] | None:
+    """A map onto the colours that the images span, or None if that is all of them.
+
+    Grey scans saved as RGB span one direction, and microscopy often leaves a channel empty. A set's noise in the
+    other directions would be all that a network needs to tell its classes apart, and no real image has any.
+    """
+    if split.shape[0] == 1:
+        return None
+    each = max(1, _COLOUR_SAMPLE // len(split.members))
+    count, total, products = 0, torch.zeros(()), torch.zeros(())
+    for images in split.chunks(torch.cat([rows[:: 1 + len(rows) // each] for rows in split.members])):
+        colours = images.transpose(0, 1).flatten(1).double()
+        count, total, products = count + colours.shape[1], total + colours.sum(1), products + colours @ colours.T
+    mean = total / count
+    power, directions = torch.linalg.eigh(products / count - mean[:, None] * mean)
+    used = directions[:, power > _NO_COLOUR * power.max()]
+    if used.shape[1] == len(mean):
+        return None
+    matrix, centre = used @ used.T, mean[:, None]
+    return lambda x: (like(matrix, x) @ (x.flatten(2) - like(centre, x)) + like(centre, x)).view(x.shape)
 
 
 def _zca_applies(split: Split) -> bool:
