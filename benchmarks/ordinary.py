@@ -45,9 +45,14 @@ def ordinary(options: Namespace, scratch: Path) -> None:
             return _plain(_exported(small, folder), data, seed) + _strange(folder, data, seed)
 
         def add(title: str, found: list[float], run: dict | None = None, name: str = name) -> None:
-            told = (f"{run['seconds']:.0f}", f"{100 * run['check']['accuracy']:.1f}") if run else ("", "")
+            told = ("", "")
+            if run:
+                told = (
+                    f"{run['seconds']:.0f} + {run['wall'] - run['seconds']:.0f}",
+                    f"{100 * run['check']['accuracy']:.1f}",
+                )
             rows.append((name, title, *told, f"**{statistics.fmean(found[:3]):.1f}**", *(f"{x:.1f}" for x in found)))
-            print(*rows[-1], run and (run["steps"], run["wall"] - run["seconds"], run["check"]), flush=True)
+            print(*rows[-1], run["check"]["verdict"] if run else "", flush=True)
 
         for yards in lengths:
             path, limit = scratch / f"{name}{yards}.safetensors", ("--time", yards * yard()) if yards else ()
@@ -60,7 +65,17 @@ def ordinary(options: Namespace, scratch: Path) -> None:
         draws = [boildown.distill(data, method="random", seed=seed, check=False) for seed in range(_SUBSETS)]
         found = [scores(draw, f"random {seed}", seed) for seed, draw in enumerate(draws)]
         add("Random", [statistics.fmean(column) for column in zip(*found, strict=True)])
-    header = ("Data", "Trained on", "Seconds", "Closing check", "Mean", "vgg", "cnn", "resnet", *strangers.NETWORKS)
+    header = (
+        "Data",
+        "Trained on",
+        "Seconds + the check's",
+        "Closing check",
+        "Mean",
+        "vgg",
+        "cnn",
+        "resnet",
+        *strangers.NETWORKS,
+    )
     publish("ordinary", header, rows)
 
 

@@ -20,7 +20,7 @@ from boildown.sets.distilled import DistilledSet
 SELECTOR = "kmeans"  # On pixels, herding's picks train networks worse than random ones do.
 # The spread of random subsets needs this many degrees of freedom, and the second number if it leaves the gap in doubt.
 _DEGREES = (3, 9)
-_BRIEF_UPDATES = 60  # For the further draws that supply them.
+_BRIEF_UPDATES = 50  # For the further draws that supply them.
 _CEILING_IMAGES, _CEILING_EPOCHS = 150_000, 30  # The default ceiling sees the fewer of these.
 
 
@@ -31,6 +31,7 @@ class Assessment:
     hardware: Hardware
     seed: int
     factories: Mapping[str, NetworkFactory]
+    thrifty: bool = False  # Whether the selector's picks train the first network alone.
 
     def of(self, protocols: Sequence[Protocol], runs: int, draws: int, full_epochs: int | None = 0) -> dict[str, Any]:
         """One result for each protocol, which has one network, and their mean.
@@ -46,6 +47,7 @@ class Assessment:
                 scorer = Scorer.of(self.data, protocol, self.hardware, self.seed, self.factories)
                 scorers[protocol.backbone] = scorer, self._picks(scorer, protocol) if draws else None
             scorer, picks = scorers[protocol.backbone]
+            picks = None if self.thrifty and results else picks
             result: dict[str, Any] = {"network": protocol.recipe.network, "protocol": protocol.name}
             result |= scorer.score_set(self.small, protocol, runs)
             result["random"] = scorer.score_random(self.small, protocol, draws) if draws else None
@@ -83,13 +85,19 @@ class Assessment:
 
     def _judged(self, results: list[dict[str, Any]], scorer: Scorer, protocol: Protocol) -> dict[str, Any]:
         test, repeats = self.data.test, [result["random"] for result in results]
-        ours, random, selector = pooled(results), pooled(repeats), pooled([result["selector"] for result in results])
+        ours, random, both = pooled(results), pooled(repeats), [result for result in results if result["selector"]]
+        selector = pooled([result["selector"] for result in both])
+        selector |= {"name": SELECTOR, "networks": [result["network"] for result in both]}
         brief = protocol.abridged(len(self.small)).shortened(_BRIEF_UPDATES, len(self.small))
         known = spread_of(repeats, test).degrees
         for degrees in _DEGREES:
             further = [scorer.score_random(self.small, brief, 1 + degrees - known)] if known < degrees else []
             if (judged := judge_runs(ours, random, repeats + further, test))["outcome"] != "unclear":
                 break
-        if (picked := selector[judged["judged_by"]]) > ours[judged["judged_by"]]:
-            judged["verdict"] += f" Real images picked by {SELECTOR} score higher than the set: {picked:.1%}."
-        return judged | {"overall": ours | {"random": random, "selector": selector | {"name": SELECTOR}}}
+        picked, own = (score[judged["judged_by"]] for score in (selector, pooled(both)))
+        if picked > own:
+            judged["verdict"] += (
+                f" Real images picked by {SELECTOR} score higher than the set: {picked:.1%} against {own:.1%}, "
+                f"with {', '.join(selector['networks'])}."
+            )
+        return judged | {"overall": ours | {"random": random, "selector": selector}}

@@ -30,7 +30,7 @@ def refuse_copied_test(data: Data) -> None:
 
 
 def check_outcome(outcome: Outcome, data: Data, task: Task) -> dict[str, Any] | None:
-    """Train the protocol's networks once each on the set, on random subsets and on a selector's picks."""
+    """Train the protocol's networks once each on the set and on random subsets, and the first on a selector's picks."""
     if not len(data.test):
         log.warning("There is no check, as the classes have too few different pictures to hold any out.")
         return None
@@ -45,7 +45,7 @@ def check_outcome(outcome: Outcome, data: Data, task: Task) -> dict[str, Any] | 
     networks = protocol.each_network()
     cheap = protocol.backbone or math.prod(small.shape[1:]) <= _CHEAP_PIXELS
     draws = math.ceil(_CHEAP_DRAWS / len(networks)) if cheap else 1
-    found = Assessment(small, data, task.hardware, task.seed, task.factories).of(networks, 1, draws)
+    found = Assessment(small, data, task.hardware, task.seed, task.factories, thrifty=True).of(networks, 1, draws)
     ours, random, selector = found["overall"], found["overall"]["random"], found["overall"]["selector"]
     result = {key: found[key] for key in ("test_images", "verdict", "outcome", "judged_by")} | {
         "protocol": protocol.name,
@@ -57,6 +57,7 @@ def check_outcome(outcome: Outcome, data: Data, task: Task) -> dict[str, Any] | 
         "random": random["mean"],
         "random_balanced": random["balanced"],
         "selector": selector["name"],
+        "selector_networks": selector["networks"],
         "selector_accuracy": selector["mean"],
         "selector_balanced": selector["balanced"],
     }

@@ -18,11 +18,9 @@ def distilled(result: Result) -> None:
             ("this set", f"{check['accuracy']:.1%}", f"{check['balanced']:.1%}"),
             ("a random subset", f"{check['random']:.1%}", f"{check['random_balanced']:.1%}"),
         ]
-        picks = (
-            f"picks of {check['selector']}",
-            f"{check['selector_accuracy']:.1%}",
-            f"{check['selector_balanced']:.1%}",
-        )
+        alone = f", {check['selector_networks'][0]} alone" * (check["selector_networks"] != check["networks"])
+        scores = f"{check['selector_accuracy']:.1%}", f"{check['selector_balanced']:.1%}"
+        picks = f"picks of {check['selector']}{alone}", *scores
         rows += [picks, *([("this set, by its kernel", f"{check['kernel']:.1%}", "")] if "kernel" in check else [])]
         table(("Trained on", "Accuracy", "Balanced"), rows)
         say(check["verdict"])
