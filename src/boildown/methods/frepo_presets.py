@@ -52,7 +52,7 @@ def fast(task: Task) -> FRePoSettings:
 
 def _for_cross_entropy(task: Task) -> FRePoSettings:
     """The pool averages where most networks take a maximum or a stride: their gradients are mostly noise."""
-    return FRePoSettings(
+    settings = FRePoSettings(
         steps=affordable_steps(task, 1000),
         network="conv-avg",
         image_lr=0.07,
@@ -65,13 +65,15 @@ def _for_cross_entropy(task: Task) -> FRePoSettings:
         class_means=2.0,
         moments=15.0,
         pool_size=2,
-        # Grey sets gain from a pool that has learned more, and colour ones lose.
-        pool_lr=2e-3 if task.colour else 5e-3,
-        pool_every=2 if task.colour else 1,
-        lifetime=100 if task.colour else 200,
+        pool_lr=2e-3,
         pool_batch=50,
         pool_augment=task.protocol.recipe.augment,
     )
+    if task.colour:
+        return settings
+    # Grey sets gain from a closer fit and a pool that has learned more. Colour ones lose.
+    closer = replace(settings, least_rows=min(600, 10 * task.start_images), real_batch=400, ridge=0.05)
+    return replace(closer, steps=affordable_steps(task, 800), pool_lr=5e-3, pool_every=1, lifetime=200)
 
 
 def _for_squared_error(task: Task) -> FRePoSettings:
