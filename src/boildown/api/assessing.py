@@ -52,7 +52,7 @@ class Assessment:
             result |= scorer.score_set(self.small, protocol, runs)
             result["random"] = scorer.score_random(self.small, protocol, draws) if draws else None
             result["selector"] = None if picks is None else scorer.score_real([picks], protocol, f"picks of {SELECTOR}")
-            epochs = full_epochs if full_epochs is not None else 0 if results else self._ceiling_epochs(protocol)
+            epochs = self._ceiling_epochs(protocol) if full_epochs is None and not results else full_epochs or 0
             results.append(result | self._ranking(scorer, protocol, result, epochs))
         found = {"results": results, "test_images": len(self.data.test), "overall": pooled(results)}
         return found | (self._judged(results, scorers[protocols[0].backbone][0], protocols[0]) if draws else {})

@@ -13,6 +13,7 @@ from boildown.engine.loop import Distiller
 from boildown.engine.memory import all_classes
 from boildown.engine.plan import Plan
 from boildown.engine.starts import Starts
+from boildown.ops.whitening import Whitening
 from boildown.sets.distilled import DistilledSet
 from boildown.sets.origin import Origin
 from boildown.training.preparation import prepare
@@ -24,7 +25,8 @@ def selected(plan: Plan, data: Data) -> DistilledSet:
     preparation = prepare(task.protocol, whitening, data.corpus.pixel_range, task.hardware, task.factories)
     starts = Starts(data.train, task, whitening, preparation, plan.settings.features)
     indices, weights = task.hardware.world.lead(lambda: starts.selected(plan.method_name, task.ipc))
-    small = _as_set(plan, data, {"images": data.train.images(indices)}, data.train.labels[indices], task.protocol, 0)
+    codes, labels = {"images": data.train.images(indices)}, data.train.labels[indices]
+    small = _as_set(plan, data, codes, labels, task.protocol, whitening, 0)
     small.indices, small.weights = indices, weights
     return small
 
@@ -39,7 +41,8 @@ def finished(plan: Plan, data: Data, distiller: Distiller) -> DistilledSet:
 
     codes = {name: code.detach().cpu().contiguous() for name, code in distiller.form.final_codes(keep).items()}
     protocol = replace(protocol, recipe=distiller.method.recipe(len(examples)))
-    small = _as_set(plan, data, codes, examples.label.cpu(), protocol, distiller.steps)
+    whitening = compact_whitening(data.train, protocol.whitening)
+    small = _as_set(plan, data, codes, examples.label.cpu(), protocol, whitening, distiller.steps)
     small.history, small.rounded = distiller.history.points(), protocol.eight_bit
     seen = replace(examples, x=distiller.seen(examples.x))
     targets = distiller.method.final_targets(seen, distiller.real, stream(plan.task.seed, "labels"))
@@ -50,7 +53,13 @@ def finished(plan: Plan, data: Data, distiller: Distiller) -> DistilledSet:
 
 
 def _as_set(
-    plan: Plan, data: Data, codes: dict[str, Tensor], labels: Tensor, protocol: Protocol, steps: int
+    plan: Plan,
+    data: Data,
+    codes: dict[str, Tensor],
+    labels: Tensor,
+    protocol: Protocol,
+    whitening: Whitening,
+    steps: int,
 ) -> DistilledSet:
     return DistilledSet(
         classes=all_classes(data.classes, plan.memory),
@@ -59,7 +68,7 @@ def _as_set(
         codes=codes,
         labels=labels,
         learned=None,
-        whitening=dict(compact_whitening(data.train, protocol.whitening).state_dict()),
+        whitening=dict(whitening.state_dict()),
         pixel_range=data.corpus.pixel_range,
         protocol=protocol,
         origin=Origin.of(data, plan.task.outputs),
