@@ -156,3 +156,12 @@ def test_the_documented_loop_gets_from_the_exported_folder_what_the_closing_chec
     answers = scope["model"]((next(data.test.chunks()) - scope["mean"]) / scope["std"]).argmax(1)
     own = (answers == data.test.labels).float().mean()
     assert check["outcome"] == "better" and own > max(check["accuracy"] - 0.03, check["random"] + 0.05)
+
+
+def test_a_guarantee_of_privacy_is_stored_and_checked(small):
+    privacy = {"epsilon": 1.0, "delta": 1e-5, "unit": "image"}
+    replace(small, privacy=privacy).save("set.safetensors")
+    assert boildown.load("set.safetensors").privacy == privacy and small.privacy is None
+    for change in ({"epsilon": -1}, {"delta": 1}, {"unit": None}):
+        with pytest.raises(boildown.InputError, match="privacy"):
+            replace(small, privacy=privacy | change).save("set.safetensors")

@@ -53,6 +53,7 @@ class DistilledSet(Dataset[tuple[Tensor, int]]):
     made_with: dict[str, Any]  # Method, preset, ipc, seed, steps and settings.
     history: list[tuple[int, float]] = field(default_factory=list)  # Step and loss.
     rounded: bool = False  # Whether decoding ends by clipping and rounding to 8 bits.
+    privacy: dict[str, Any] | None = None  # The guarantee of a private run: epsilon, delta and unit.
 
     # Facts about the run that made the set. They are not saved.
     summary: dict[str, Any] = field(default_factory=dict)
@@ -158,7 +159,7 @@ class DistilledSet(Dataset[tuple[Tensor, int]]):
 
 _STORED = (
     *("classes", "shape", "form", "codes", "rounded", "labels", "learned"),
-    *("whitening", "pixel_range", "made_with", "history"),
+    *("whitening", "pixel_range", "made_with", "history", "privacy"),
 )
 
 

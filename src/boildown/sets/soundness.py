@@ -58,3 +58,6 @@ def _claims(small: DistilledSet, file_bytes: float) -> Iterator[tuple[object, st
     yield "method" in small.made_with and isinstance(ipc, int) and ipc > 0, "it does not say how it was made"
     yield thresholds is None or len(thresholds) == len(classes), "its hold-out does not match its classes"
     yield all(len(point) == 2 for point in small.history), "its history is not one of steps and losses"
+    if (privacy := small.privacy) is not None:
+        whole = 0 < privacy["epsilon"] < math.inf and 0 <= privacy["delta"] < 1 and isinstance(privacy["unit"], str)
+        yield whole, "its privacy is not an epsilon, a delta and a unit"
