@@ -4,7 +4,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from safetensors import safe_open
 from samples import patterns, rng
 from torch.nn import functional
 from torch.testing import assert_close
@@ -34,14 +33,14 @@ def test_band_limited_resizing_keeps_brightness_and_can_be_undone():
 def test_the_budget_covers_every_value_that_decoding_needs(form, shape, ipc):
     options = {"form": form, "ipc": ipc, "steps": 3, "protocol": "quick", "check": False}
     made = boildown.distill(patterns([30] * 5, shape), "set.safetensors", **options)
-    with safe_open("set.safetensors", "pt") as file:
-        codes = {name[6:]: file.get_tensor(name) for name in file.keys() if name.startswith("codes/")}  # noqa: SIM118
-        label_rows = len(file.get_tensor("learned"))
+    loaded = boildown.load("set.safetensors")
+    codes, label_rows = loaded.codes, len(loaded.learned)
     budget, found = ipc * 5 * math.prod(shape), boildown.inspect("set.safetensors")
     assert 0.7 * budget < sum(code.numel() for code in codes.values()) == found["stored_values"] <= budget
     assert label_rows <= ipc * 5 < found["examples"] == len(made.targets)
     assert found["bytes"] == Path("set.safetensors").stat().st_size
-    assert torch.equal(FORMS[form].decode(codes, made.shape), made.images)
+    assert_close(FORMS[form].decode(codes, made.shape), made.images)
+    assert torch.equal(loaded.images, made.images)
 
 
 @pytest.mark.parametrize("form", [form for form in FORMS if form != "pixels"])

@@ -1,5 +1,6 @@
 import json
 import re
+import zlib
 from dataclasses import replace
 from pathlib import Path
 
@@ -40,14 +41,14 @@ def test_a_set_trains_a_network_with_nothing_else_at_hand(small, toy, monkeypatc
 
 
 @pytest.mark.parametrize(("classes", "shape", "preset"), [(2, (20, 20, 3), "paper"), (300, (4, 4), "fast")])
-def test_a_file_weighs_at_most_twice_its_budget_and_names_no_path(classes, shape, preset, tmp_path):
+def test_a_file_weighs_little_more_than_a_byte_a_value_and_names_no_path(classes, shape, preset, tmp_path):
     images, labels = patterns([5] * classes, shape)
     np.savez("private-name.npz", images=images, labels=labels)
     options = {"ipc": 1, "steps": 1, "preset": preset, "set": {"width": 4}, "check": False}
     boildown.distill(tmp_path / "private-name.npz", "set.safetensors", **options)
-    content = Path("set.safetensors").read_bytes()
-    assert len(content) <= 2 * 4 * classes * np.prod(shape) + 64_000
-    assert b"private-name" not in content and tmp_path.name.encode() not in content
+    assert Path("set.safetensors").stat().st_size <= classes * np.prod(shape) + 4000
+    content = repr(tensorfile.read(Path("set.safetensors"), "set", 2))
+    assert "fingerprints" in content and "private-name" not in content and tmp_path.name not in content
 
 
 @pytest.mark.parametrize("damage", ["pixel", "header", "cut", "empty", "foreign", "newer"])
@@ -62,7 +63,7 @@ def test_a_damaged_or_foreign_file_is_refused(small, damage):
     else:
         flipped = whole[:-9] + bytes([whole[-9] ^ 1]) + whole[-8:]
         path.write_bytes(
-            {"pixel": flipped, "header": whole.replace(b"frepo", b"FRePo"), "cut": whole[:-1], "empty": b""}[damage]
+            {"pixel": flipped, "header": whole.replace(b'"U8"', b'"I8"'), "cut": whole[:-1], "empty": b""}[damage]
         )
     with pytest.raises(boildown.InputError, match="Upgrade" if damage == "newer" else "damaged"):
         boildown.load(path)
@@ -71,7 +72,8 @@ def test_a_damaged_or_foreign_file_is_refused(small, damage):
 def test_the_file_is_plain_safetensors(small):
     small.save("set.safetensors")
     with safe_open("set.safetensors", "pt") as file:
-        assert torch.equal(file.get_tensor("codes/images"), small.images)
+        text = zlib.decompress(file.get_tensor("json").numpy().tobytes(), -15)
+        assert json.loads(text)[0]["classes"] == small.classes
         assert json.loads(file.metadata()["boildown"])["version"] == 2
 
 
@@ -161,7 +163,10 @@ def test_the_documented_loop_gets_from_the_exported_folder_what_the_closing_chec
 def test_a_guarantee_of_privacy_is_stored_and_checked(small):
     privacy = {"epsilon": 1.0, "delta": 1e-5, "unit": "image"}
     replace(small, privacy=privacy).save("set.safetensors")
-    assert boildown.load("set.safetensors").privacy == privacy and small.privacy is None
+    private = boildown.load("set.safetensors")
+    assert private.privacy == privacy and small.privacy is None
+    assert boildown.merge(private, private).privacy == privacy | {"epsilon": 2.0, "delta": 2e-5}
+    assert boildown.merge(private, small).privacy is None
     for change in ({"epsilon": -1}, {"delta": 1}, {"unit": None}):
         with pytest.raises(boildown.InputError, match="privacy"):
             replace(small, privacy=privacy | change).save("set.safetensors")

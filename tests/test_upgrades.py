@@ -1,4 +1,7 @@
-"""Sets in format 1. Commit 57c0c1b made those in format1/ from `DATA`, and wrote what it read back to values.npz."""
+"""Sets of each format version, made from `DATA`. Beside them, values.npz has what their writer read back.
+
+Commit 57c0c1b made those in format1/, and the commit that added format2/ made those.
+"""
 
 from pathlib import Path
 
@@ -40,3 +43,13 @@ def test_a_set_of_format_1_keeps_its_values_and_protocol_when_opened_and_saved_a
 def test_a_set_of_format_1_is_scored_under_its_own_protocol(hurried):
     (result,) = boildown.evaluate(FOLDER / "quick.safetensors", DATA, runs=1, baseline=False)["results"]
     assert result["protocol"] == "quick" and result["mean"] > 0.8
+
+
+@pytest.mark.parametrize("name", ["plain", "bytes", "plain-bytes", "tiles", "haba", "basis", "merged"])
+def test_a_set_of_format_2_keeps_its_values_to_the_bit(name):
+    folder = FOLDER.with_name("format2")
+    boildown.load(folder / f"{name}.safetensors").save("again.safetensors")
+    for path in (folder / f"{name}.safetensors", "again.safetensors"):
+        with np.load(folder / "values.npz") as values:
+            for part in ("images", "labels", "targets"):
+                assert torch.equal(getattr(boildown.load(path), part), torch.from_numpy(values[f"{name}_{part}"]))

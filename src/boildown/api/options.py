@@ -4,14 +4,17 @@ import math
 import re
 import tomllib
 from collections.abc import Iterable, Mapping
+from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
-from boildown.core.errors import InputError
+from boildown.core.errors import InputError, require_whole
 from boildown.core.files import PathLike
 
 Overrides = Mapping[str, Any] | Iterable[str] | None
 _UNITS = {"": 1, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}
+_BYTE_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 1 << 10, "mi": 1 << 20, "gi": 1 << 30}
+_DEFAULT_IPC = 10
 
 
 def parse_time(time: float | str | None) -> float | None:
@@ -25,6 +28,23 @@ def parse_time(time: float | str | None) -> float | None:
     if not 0 < seconds < math.inf:
         raise InputError(f"Cannot use the time {time!r}. Give a positive one, such as 90, 90s, 5m or 2h.")
     return seconds
+
+
+def parse_budget(ipc: int | None, size: int | str | None) -> tuple[int, int | None]:
+    """Return the images for each class, and the bytes from `40000`, `"40kB"`, `"1.5 MB"` or `"64KiB"`, if given."""
+    if size is None:
+        return require_whole("ipc", _DEFAULT_IPC if ipc is None else ipc, 1), None
+    if ipc is not None:
+        raise InputError("--ipc and --bytes both set the budget. Give one of them.")
+    found = re.fullmatch(r"(\d{1,15}\.?\d{0,15}|\.\d{1,15})\s*([kmg]i?|)(?:b|bytes)?", str(size).strip().lower())
+    if not found or (count := math.floor(Fraction(found[1]) * _BYTE_UNITS[found[2]])) < 1:
+        raise InputError(f"Cannot use the size {size!r}. Give a positive one, such as 40000, 120kB or 1.5MB.")
+    return 1, count
+
+
+def budget_name(ipc: int | None, size: str | None) -> str:
+    """For a file's name: `ipc10` or `120kB`."""
+    return f"ipc{_DEFAULT_IPC if ipc is None else ipc}" if size is None else re.sub(r"[^\w.]", "", size)
 
 
 def gather_overrides(config: PathLike | None, pairs: Overrides, **options: Any) -> dict[str, Any]:

@@ -12,6 +12,8 @@ from boildown.core.settings import Settings, setting
 from boildown.core.task import Batch, Group, Loss, Shape, Task
 
 ParameterGroup = tuple[list[nn.Parameter], float]  # Parameters, and their learning rate.
+FLOAT_BITS = 32
+MOST_DECODERS = 1000  # Of one form.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +35,9 @@ class MethodSettings(Settings):
         choices=("auto", "spectral", "zca", "zca-absolute", "none"),
     )
     clamp: bool = setting(True, "Keep pixels within the source's range.")
+    bits: float = setting(
+        3.0, "Bits that a stored value takes on average; 32 keeps float32.", at_least=0.05, at_most=FLOAT_BITS
+    )
     init: str = setting("centres", "What the set starts from.")
     sampler: str = setting("uniform", "How real batches are drawn.")
     max_examples: int = setting(2000, "Most synthetic examples in one step; 0 means all.", at_least=0)
@@ -143,6 +148,10 @@ class Form(nn.Module, ABC):
 
     settings_type: ClassVar[type[Settings]] = Settings
     compact: ClassVar[bool] = True  # Whether it holds more examples than its budget would as plain images.
+    pixel_code: ClassVar[str | None] = None  # The code, if any, to which clipping the examples comes down.
+    # A letter for each axis of each code that is not "nchw": c is the channels, h and w are at most the sides, a digit
+    # is itself, and k counts decoders through which every row passes. Files are checked against it.
+    axes: ClassVar[Mapping[str, str]] = {}
 
     def __init__(self, settings: Any, task: Task, space: Space, start: Tensor) -> None:
         """`start` holds `starts(...)` images of each class in turn, on the pixel scale."""
@@ -178,6 +187,13 @@ class Form(nn.Module, ABC):
     def forward(self) -> Tensor:
         """The examples as networks see them."""
         return self.whiten(self.decode(self.codes(), self.task.shape))
+
+    def reaches(self, codes: Mapping[str, Tensor], gains: Tensor) -> dict[str, Tensor]:
+        """For each code worth rounding: how far a unit of each value in a row moves the whitened examples.
+
+        Codes of four axes are pictures, whose values count as frequencies. `gains` has those of a full image.
+        """
+        return {name: gains[:, : code.shape[2], : code.shape[3]] for name, code in codes.items() if code.ndim == 4}
 
     def examples_per_label(self) -> int:
         """How many neighbouring examples share one row of learned labels."""

@@ -1,10 +1,16 @@
 """Everything that decides a run, checked before any work is done."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
-from boildown.core.contracts import Form, Method, MethodSettings
+from torch import Tensor
+
+from boildown.core.contracts import Form, Method, MethodSettings, Space
 from boildown.core.settings import Settings
 from boildown.core.task import Task
+from boildown.engine.budget import Budget
+from boildown.forms.rounded import Rounded
+from boildown.ops.codec import spectral_space
 from boildown.sets.distilled import DistilledSet
 from boildown.sets.record import RunRecord
 
@@ -22,6 +28,15 @@ class Plan:
     seconds: float | None  # When set, it takes the place of `settings.steps`.
     changed: tuple[str, ...] = ()  # Settings that the user gave.
     memory: DistilledSet | None = None  # Earlier classes, if they are held fixed in the kernel.
+    budget: Budget | None = None  # In bytes. `task.ipc` then follows from it.
+
+    def start_form(self, space: Space, start: Tensor, onto_colours: Callable[[Tensor], Tensor] | None = None) -> Form:
+        """Under a budget in bytes, the form is rounded from the first step."""
+        if self.budget is None:
+            return self.form(self.form_settings, self.task, space, start).to(start.device)
+        spectral = spectral_space(space, onto_colours(start) if onto_colours else start)
+        inner = self.form(self.form_settings, self.task, spectral, start).to(start.device)
+        return Rounded(inner, space, spectral, self.budget.for_codes, onto_colours)
 
     def record(self, steps: int = 0) -> RunRecord:
         """What a set or a checkpoint remembers of its plan."""
@@ -43,4 +58,5 @@ class Plan:
             settings=settings,
             changed=sorted(set(self.changed) - {"steps"}),
             steps=steps,
+            bytes=self.budget.total if self.budget else None,
         )

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from functools import cache
 from itertools import count
-from typing import NamedTuple, final
+from typing import ClassVar, NamedTuple, final
 
 import torch
 from torch import Tensor, nn
@@ -66,6 +66,7 @@ def _synthesise(rows: Tensor, shape: Shape) -> Tensor:
 class Basis(Form):
     """Starts as the best low-rank fit to the starting images. Each class has one row of labels."""
 
+    axes: ClassVar = {"mixtures": "nb", "bases": "bf", "mean": "c11", "std": "", "limits": "2"}
     mean: Tensor
     std: Tensor
     scales: Tensor
@@ -113,6 +114,10 @@ class Basis(Form):
         # At this rate, a step of the bases moves a pixel about as far as a step of plain pixels would.
         spread = math.sqrt(self.task.values / self.sizes.frequencies / self.sizes.bases)
         return [([self.mixtures], lr), ([self.bases], lr * spread)]
+
+    def reaches(self, codes: Mapping[str, Tensor], gains: Tensor) -> dict[str, Tensor]:
+        typical_column = self.mixtures.norm() / math.sqrt(self.sizes.bases)
+        return {"mixtures": self.bases.norm(dim=1), "bases": typical_column / self.scales}
 
     def examples_per_label(self) -> int:
         return self.sizes.per_class

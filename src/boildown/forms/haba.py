@@ -3,13 +3,13 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import final
+from typing import ClassVar, final
 
 import torch
 from torch import Generator, Tensor, nn
 from torch.nn import functional
 
-from boildown.core.contracts import Form, ParameterGroup, Space
+from boildown.core.contracts import MOST_DECODERS, Form, ParameterGroup, Space
 from boildown.core.errors import InputError
 from boildown.core.hardware import like
 from boildown.core.randomness import stream
@@ -23,7 +23,9 @@ _MOST_SHOWN = 100  # Bases that the adversary sees in one step.
 
 @dataclass(frozen=True, kw_only=True)
 class HaBaSettings(Settings):
-    hallucinators: int = setting(2, "Hallucinators; bases get the rest of the budget.", at_least=2)
+    hallucinators: int = setting(
+        2, "Hallucinators; bases get the rest of the budget.", at_least=2, at_most=MOST_DECODERS
+    )
     compact: bool = setting(True, "Half-size bases, and hallucinators that start near the identity.")
     hallucinator_lr: float = setting(0.1, "Their step size, as a share of image_lr.", at_least=0)
     adversary_width: int = setting(16, "Width of the adversary; 0 turns its losses off.", at_least=0)
@@ -58,6 +60,8 @@ def _first_values(name: str, shape: tuple[int, ...], compact: bool, rng: Generat
 @final
 class HaBa(Form):
     settings_type = HaBaSettings
+    axes: ClassVar = {"standard": "2", "limits": "2", "scale": "kchw", "shift": "kchw"}
+    axes |= {"first": "kcc33", "second": "kcc33", "first_bias": "kc", "second_bias": "kc"}
     standard: Tensor
 
     def __init__(self, settings: HaBaSettings, task: Task, space: Space, start: Tensor) -> None:
@@ -120,6 +124,13 @@ class HaBa(Form):
 
     def parameter_groups(self, lr: float) -> list[ParameterGroup]:
         return [([self.whitened], lr), (list(self.parts.values()), lr * self.settings.hallucinator_lr)]
+
+    def reaches(self, codes: Mapping[str, Tensor], gains: Tensor) -> dict[str, Tensor]:
+        """As if the hallucinators were the identity. A kernel's error mixes colours, which whitening magnifies."""
+        reaches, shared = super().reaches(codes, gains), self.standard[1] * math.sqrt(len(self.whitened))
+        whole = shared * gains.amax() * math.sqrt(codes["bases"][0, 0].numel())
+        reaches |= {"bases": reaches["bases"] * math.sqrt(self.settings.hallucinators), "first": whole, "second": whole}
+        return reaches | {"scale": shared * gains.square().mean().sqrt(), "shift": shared * reaches["shift"]}
 
     def examples_per_label(self) -> int:
         """A row for each base if the budget's own rows stretch to that; else one for each class."""

@@ -26,6 +26,7 @@ class Pixels(Form):
 
     settings_type = PixelSettings
     compact = False
+    pixel_code = "images"
 
     def __init__(self, settings: PixelSettings, task: Task, space: Space, start: Tensor) -> None:
         super().__init__(settings, task, space, start)

@@ -24,6 +24,7 @@ class Tiles(Form):
     """The tiles of one stored image share its row of labels, so labels cost nothing extra."""
 
     settings_type = TileSettings
+    pixel_code = "tiles"
 
     def __init__(self, settings: TileSettings, task: Task, space: Space, start: Tensor) -> None:
         super().__init__(settings, task, space, start)

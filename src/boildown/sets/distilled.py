@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import math
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
@@ -14,20 +13,21 @@ from torch import Tensor, nn
 from torch.utils.data import Dataset
 
 from boildown.core import tensorfile
-from boildown.core.errors import InputError, choose, is_out_of_memory
+from boildown.core.errors import InputError, is_out_of_memory
 from boildown.core.files import PathLike, claim_output, digest
 from boildown.core.hardware import Hardware
-from boildown.core.protocol import Protocol, Sizes, named, to_eight_bits
+from boildown.core.protocol import Protocol, Sizes, named
 from boildown.core.randomness import stream
 from boildown.core.recipe import Recipe
 from boildown.core.task import Batch, NetworkFactory, Shape, centred_targets
-from boildown.forms import FORMS
+from boildown.data.limits import FREE_EXPANSION, MAX_EXPANSION
 from boildown.networks.catalogue import resolve_network
 from boildown.ops.whitening import Whitening
 from boildown.sets.grid import grid_png
 from boildown.sets.origin import Origin
 from boildown.sets.record import RunRecord
-from boildown.sets.soundness import MALFORMED, flaw
+from boildown.sets.soundness import MALFORMED, Unsound, check_set, check_storage
+from boildown.sets.storage import Piece, Storage
 from boildown.sets.upgrades import from_format_1
 from boildown.training.model import Classifier, train_model
 from boildown.training.preparation import Preparation, prepare
@@ -54,6 +54,7 @@ class DistilledSet(Dataset[tuple[Tensor, int]]):
     history: list[tuple[int, float]] = field(default_factory=list)  # Step and loss.
     rounded: bool = False  # Whether decoding ends by clipping and rounding to 8 bits.
     privacy: dict[str, Any] | None = None  # The guarantee of a private run: epsilon, delta and unit.
+    storage: Storage | None = None  # The codes in fewer bytes. It is ignored once it no longer gives the images.
 
     # Facts about the run that made the set. They are not saved.
     summary: dict[str, Any] = field(default_factory=dict)
@@ -63,11 +64,17 @@ class DistilledSet(Dataset[tuple[Tensor, int]]):
     @cached_property
     def images(self) -> Tensor:
         """[n, C, H, W] float32 on the source's scale, with whitening undone and nothing clipped."""
-        return self._decoded()
+        return self.as_piece().images(self.shape)
 
-    def _decoded(self) -> Tensor:
-        decoded = choose("form", self.form, FORMS).decode(self.codes, self.shape)
-        return to_eight_bits(decoded, self.pixel_range) if self.rounded else decoded
+    def as_piece(self) -> Piece:
+        return Piece(self.form, self.codes, self.pixel_range if self.rounded else None)
+
+    def as_stored(self) -> Storage:
+        """The most compact thing at hand that decodes to exactly `images`, which may have been edited."""
+        for storage in filter(None, (self.storage, Storage([self.as_piece()]))):
+            if torch.equal(storage.images(self.shape), self.images):
+                return storage
+        return Storage([Piece("pixels", {"images": self.images})])
 
     @cached_property
     def targets(self) -> Tensor:
@@ -80,11 +87,16 @@ class DistilledSet(Dataset[tuple[Tensor, int]]):
     def stored_values(self) -> int:
         """What counts against the budget: the codes, and label rows beyond one for each budgeted image."""
         extra_rows = 0 if self.learned is None else len(self.learned) - self.made_with["ipc"] * len(self.classes)
-        return sum(code.numel() for code in self.codes.values()) + max(0, extra_rows) * len(self.classes)
+        return self.as_stored().stored_values + max(0, extra_rows) * len(self.classes)
 
     @property
     def run(self) -> RunRecord | None:
         return RunRecord.of(self.made_with)
+
+    @property
+    def by_bytes(self) -> bool:
+        """Whether its budget, or that of a set merged into it, was the size of the file."""
+        return any(part.get("bytes") for part in self.made_with.get("parts", [self.made_with]))
 
     @property
     def sizes(self) -> Sizes:
@@ -143,37 +155,42 @@ class DistilledSet(Dataset[tuple[Tensor, int]]):
     def save(self, path: PathLike, *, overwrite: bool = True) -> None:
         """Write one safetensors file, atomically."""
         as_set(self)
-        content = {name: getattr(self, name) for name in _STORED}
-        decoded = self._decoded()
-        if decoded.shape != self.images.shape or not torch.allclose(decoded, self.images, atol=1e-5):
-            content |= {"form": "pixels", "codes": {"images": self.images}, "rounded": False}  # They were edited.
-        content |= {"protocol": asdict(self.protocol), "origin": asdict(self.origin)}
-        tensorfile.write(claim_output(path, overwrite), "set", FORMAT_VERSION, content)
+        tensorfile.write(claim_output(path, overwrite), "set", FORMAT_VERSION, self._content(), packed=True)
+
+    def file_size(self) -> int:
+        """The bytes that `save` would write."""
+        return tensorfile.size("set", FORMAT_VERSION, self._content(), packed=True)
+
+    def _content(self) -> dict[str, Any]:
+        content = {name: getattr(self, name) for name in _STORED} | self.as_stored().content()
+        return content | {"protocol": asdict(self.protocol), "origin": asdict(self.origin)}
 
     @staticmethod
     def load(path: PathLike) -> "DistilledSet":
         file = Path(path).expanduser()
-        content = tensorfile.read(file, "set", FORMAT_VERSION, {1: from_format_1})
-        return _sound(lambda: _assembled(content), str(path), file.stat().st_size)
+        most_bytes = max(FREE_EXPANSION, MAX_EXPANSION * file.stat().st_size if file.is_file() else 0)
+        content = tensorfile.read(file, "set", FORMAT_VERSION, {1: from_format_1}, most_bytes)
+        return _sound(lambda: _assembled(content, most_bytes), str(path))
 
 
-_STORED = (
-    *("classes", "shape", "form", "codes", "rounded", "labels", "learned"),
-    *("whitening", "pixel_range", "made_with", "history", "privacy"),
-)
+_STORED = ("classes", "shape", "labels", "learned", "whitening", "pixel_range", "made_with", "history", "privacy")
 
 
-def _assembled(content: Mapping[str, Any]) -> DistilledSet:
-    parts = {name: content[name] for name in _STORED}
+def _assembled(content: Mapping[str, Any], most_bytes: int) -> DistilledSet:
+    parts, storage = {name: content[name] for name in _STORED}, Storage.stored(content)
     parts |= {name: tuple(parts[name]) for name in ("shape", "pixel_range")}
+    check_storage(storage, parts["shape"], most_bytes)
     protocol = Protocol(**content["protocol"] | {"recipe": Recipe(**content["protocol"]["recipe"])})
+    parts |= storage.fields(parts["shape"])
     return DistilledSet(**parts, protocol=protocol, origin=Origin.stored(content["origin"]))
 
 
-def _sound(make: Callable[[], DistilledSet], name: str, file_bytes: float = math.inf) -> DistilledSet:
+def _sound(make: Callable[[], DistilledSet], name: str) -> DistilledSet:
     try:
-        if not (problem := flaw(small := make(), file_bytes)):
-            return small
+        check_set(small := make())
+        return small
+    except Unsound as error:
+        problem = str(error)
     except MALFORMED as error:
         if is_out_of_memory(error):
             raise

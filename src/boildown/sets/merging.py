@@ -6,8 +6,10 @@ import torch
 from torch import Tensor
 
 from boildown.core.errors import InputError
+from boildown.core.guarantee import composed
 from boildown.sets.distilled import DistilledSet
 from boildown.sets.origin import Origin
+from boildown.sets.storage import Storage
 
 
 def widened(small: DistilledSet, classes: list[str]) -> tuple[Tensor, Tensor]:
@@ -19,7 +21,7 @@ def widened(small: DistilledSet, classes: list[str]) -> tuple[Tensor, Tensor]:
 
 
 def merge_sets(sets: Sequence[DistilledSet]) -> DistilledSet:
-    """Return all the examples as plain pixels, with the first set's protocol and whitening."""
+    """Return all the examples, with the first set's protocol and whitening. The file keeps each part's own codes."""
     first = sets[0]
     for other in sets[1:]:
         if other.shape != first.shape:
@@ -35,8 +37,7 @@ def merge_sets(sets: Sequence[DistilledSet]) -> DistilledSet:
     return DistilledSet(
         classes=classes,
         shape=first.shape,
-        form="pixels",
-        codes={"images": torch.cat([small.images for small in sets])[order]},
+        **Storage.joined([(small.as_stored(), len(small)) for small in sets], order).fields(first.shape),
         labels=labels[order],
         learned=learned,
         whitening=first.whitening,
@@ -46,4 +47,5 @@ def merge_sets(sets: Sequence[DistilledSet]) -> DistilledSet:
             [(small.origin, small.classes, small.labels.unique().tolist()) for small in sets], classes
         ),
         made_with={"method": "merge", "ipc": int(labels.bincount().max()), "parts": parts},
+        privacy=composed([small.privacy for small in sets]),
     )

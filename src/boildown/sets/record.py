@@ -21,12 +21,13 @@ class RunRecord:
     settings: dict[str, Any]
     changed: list[str]  # The settings that the user gave.
     steps: int = 0  # Those taken.
+    bytes: int | None = None  # If set, it was the budget, and `ipc` followed from it.
 
     @staticmethod
     def of(made_with: Mapping[str, Any]) -> "RunRecord | None":
         """None for a set that was merged or imported."""
-        names = [spec.name for spec in fields(RunRecord)]
-        return RunRecord(**{name: made_with[name] for name in names}) if made_with.keys() >= set(names) else None
+        given = {spec.name: made_with[spec.name] for spec in fields(RunRecord) if spec.name in made_with}
+        return RunRecord(**given) if {*given, "bytes"} == {spec.name for spec in fields(RunRecord)} else None
 
     @property
     def init(self) -> str:
@@ -41,5 +42,6 @@ class RunRecord:
 
     def options(self) -> dict[str, Any]:
         """The options of `distill` that repeat the run, apart from its length and settings."""
-        options = {name: getattr(self, name) for name in ("ipc", "method", "form", "preset", "seed")}
+        budget = "bytes" if self.bytes else "ipc"
+        options = {name: getattr(self, name) for name in (budget, "method", "form", "preset", "seed")}
         return options | ({"protocol": self.protocol} if self.protocol in PROTOCOLS else {})  # Else `network` says.

@@ -3,48 +3,86 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import TYPE_CHECKING
 
 import torch
 
-from boildown.data.limits import FREE_EXPANSION, MAX_EXPANSION, MAX_SIDE
+from boildown.core.contracts import MOST_DECODERS
+from boildown.core.guarantee import is_sound
+from boildown.core.task import Shape
+from boildown.data.limits import MAX_SIDE
 from boildown.forms import FORMS
+from boildown.ops.codec import Coded
 from boildown.ops.whitening import Whitening
+from boildown.sets.storage import Storage
 
 if TYPE_CHECKING:
     from boildown.sets.distilled import DistilledSet
 
 MALFORMED = (LookupError, TypeError, ValueError, AttributeError, RuntimeError, ArithmeticError)
+Claims = Iterator[tuple[object, str]]
+_UNFIT_WHITENING = "its whitening does not fit its images"
 
 
-def flaw(small: DistilledSet, file_bytes: float = math.inf) -> str | None:
-    """The first thing that is wrong with a set. Nothing is decoded until its size is known to be fair."""
-    for holds, problem in _claims(small, file_bytes):
-        if not holds:
-            return problem
-    return None
+class Unsound(Exception):
+    """The first thing that is wrong with a set."""
 
 
-def _claims(small: DistilledSet, file_bytes: float) -> Iterator[tuple[object, str]]:
+def check_storage(storage: Storage, shape: Shape, most_bytes: float = math.inf) -> None:
+    """Nothing is decoded until this has found its size to be fair."""
+    _require(_storage_claims(storage, shape, most_bytes))
+
+
+def check_set(small: DistilledSet) -> None:
+    check_storage(Storage([small.as_piece()]), small.shape)
+    _require(_set_claims(small))
+
+
+def _require(claims: Claims) -> None:
     """Each claim relies on those before it."""
+    for holds, problem in claims:
+        if not holds:
+            raise Unsound(problem)
+
+
+def _storage_claims(storage: Storage, shape: Shape, most_bytes: float) -> Claims:
+    sides = len(shape) == 3 and all(isinstance(side, int) and 0 < side <= MAX_SIDE for side in shape)
+    yield sides and shape[0] in (1, 3), f"its shape {list(shape)} is not grey or RGB of at most {MAX_SIDE} px"
+    allowed: dict[str, Container[int]] = {"1": [1], "2": [2], "3": [3], "c": [shape[0]]}
+    allowed |= {"k": range(1, MOST_DECODERS + 1), "h": range(1, shape[1] + 1), "w": range(1, shape[2] + 1)}
+    rows = 0
+    for piece in storage.pieces:
+        yield piece.form in FORMS, f"its form {piece.form!r} is unknown to this boildown"
+        most, decoders = 1, 1
+        for name, code in piece.codes.items():
+            axes = FORMS[piece.form].axes.get(name, "nchw")
+            fits = all(size in allowed.get(axis, [size]) for axis, size in zip(axes, code.shape, strict=False))
+            yield fits and len(axes) == len(code.shape), f"its {name!r} is larger than its shape, or does not fit it"
+            if isinstance(code, Coded) and code.grid.colours is not None:
+                yield axes.endswith("chw"), f"its {name!r} is rounded as pictures are, and is none"
+            if axes.startswith("k"):
+                decoders = max(decoders, code.shape[0])
+            elif axes.startswith(("n", "b")):
+                most = max(most, code.shape[0])
+        rows += most * decoders
+    yield len(storage.pieces) == 1 or storage.order is not None, "its merged parts have no order"
+    yield storage.order is None or (storage.order.ndim == 1 and len(storage.order) <= rows), "its order is too long"
+    # One tensor of the file may stand for several codes, so their sizes count again here.
+    decoded = 4 * max(rows * math.prod(shape), storage.stored_values)
+    yield decoded <= most_bytes, f"it would unpack to {decoded:,} bytes, past the limit of {most_bytes:,} for its size"
+
+
+def _set_claims(small: DistilledSet) -> Claims:
     classes, labels, shape, learned = small.classes, small.labels, small.shape, small.learned
     named = isinstance(classes, list) and all(isinstance(name, str) for name in classes)
     yield named, "its class names are not a list of texts"
     yield labels.dtype == torch.int64 and labels.ndim == 1 and len(labels), "its labels are not a row of int64"
     yield labels.min() >= 0 and labels.max() < len(classes), f"its labels lie outside its {len(classes)} classes"
-    sides = len(shape) == 3 and all(isinstance(side, int) and 0 < side <= MAX_SIDE for side in shape)
-    yield sides and shape[0] in (1, 3), f"its shape {list(shape)} is not grey or RGB of at most {MAX_SIDE} px"
     low, high = small.pixel_range
     yield -math.inf < low < high < math.inf, "its range of pixels is empty"
-    yield small.form in FORMS, f"its form {small.form!r} is unknown to this boildown"
-    maps = [code.shape[2:] for code in small.codes.values() if code.ndim == 4]
-    yield all(max(size) <= MAX_SIDE for size in maps), "its stored images are larger than its shape"
-    lengths = {name: len(code) for name, code in small.codes.items() if code.ndim}
-    haba = lengths.get("bases", 0) * lengths.get("first", 0)  # Each base goes through each hallucinator.
-    decoded = 4 * max(len(labels), haba, *lengths.values()) * math.prod(shape)
-    fair = decoded <= max(FREE_EXPANSION, MAX_EXPANSION * file_bytes)
-    yield fair, f"it would unpack to {decoded:,} bytes, past the limit of {MAX_EXPANSION} times its size"
+    wanted = {"mean": (shape[0], 1, 1), "std": (shape[0], 1, 1), "colours": (shape[0], shape[0]), "gains": shape}
+    yield all(part.shape == wanted[name] for name, part in small.whitening.items()), _UNFIT_WHITENING
     images = small.images
     yield images.shape == (len(labels), *shape) and images.dtype == torch.float32, "its images do not match its labels"
     if learned is not None:
@@ -52,12 +90,9 @@ def _claims(small: DistilledSet, file_bytes: float) -> Iterator[tuple[object, st
         yield rows and len(labels) % len(learned) == 0, "its learned labels do not match its images and classes"
     numbers = [images, *small.codes.values(), *small.whitening.values(), *([] if learned is None else [learned])]
     yield all(tensor.isfinite().all() for tensor in numbers), "it holds NaN or infinity"
-    whitened = Whitening(small.whitening)(images[:1])
-    yield whitened.shape == images[:1].shape and whitened.isfinite().all(), "its whitening does not fit its images"
+    yield Whitening(small.whitening)(images[:1]).isfinite().all(), _UNFIT_WHITENING
     ipc, thresholds = small.made_with.get("ipc"), small.origin.thresholds
     yield "method" in small.made_with and isinstance(ipc, int) and ipc > 0, "it does not say how it was made"
     yield thresholds is None or len(thresholds) == len(classes), "its hold-out does not match its classes"
     yield all(len(point) == 2 for point in small.history), "its history is not one of steps and losses"
-    if (privacy := small.privacy) is not None:
-        whole = 0 < privacy["epsilon"] < math.inf and 0 <= privacy["delta"] < 1 and isinstance(privacy["unit"], str)
-        yield whole, "its privacy is not an epsilon, a delta and a unit"
+    yield small.privacy is None or is_sound(small.privacy), "its privacy is not an epsilon, a delta and a unit"

@@ -22,4 +22,4 @@ def from_format_1(content: dict[str, Any]) -> dict[str, Any]:
     if "preset" in made:  # The protocol has taken the place of the setting that chose a recipe.
         made["settings"].pop("recipe", None)
         made |= {"protocol": protocol.name, "changed": [key for key in made["changed"] if key != "recipe"]}
-    return content | {"protocol": asdict(protocol), "rounded": False, "privacy": None}
+    return content | {"protocol": asdict(protocol), "rounded": None, "privacy": None}

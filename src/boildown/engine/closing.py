@@ -1,0 +1,37 @@
+"""Round a finished run's values, clear them of near-copies, and make the set within its budget."""
+
+import torch
+
+from boildown.core.contracts import FLOAT_BITS
+from boildown.data.dataset import Data
+from boildown.engine.copies import remove_copies
+from boildown.engine.loop import Distiller
+from boildown.engine.packaging import finished
+from boildown.engine.plan import Plan
+from boildown.forms.rounded import Rounded
+from boildown.inits import SELECTORS
+from boildown.ops.codec import spectral_space
+from boildown.sets.distilled import DistilledSet
+
+
+def closed(plan: Plan, data: Data, distiller: Distiller) -> tuple[DistilledSet, int]:
+    """The set, and how many near-copies had to change. They are looked for among the values that are stored."""
+    pixel_range, form = data.corpus.pixel_range if plan.settings.clamp else None, distiller.form
+    already_whole = plan.task.protocol.eight_bit and not form.compact
+    if not (plan.budget or already_whole or plan.settings.bits == FLOAT_BITS):
+        with torch.no_grad():
+            space, codes = distiller.real.preparation.space, form.codes()
+            spectral = spectral_space(space, form.decode(codes, data.shape))
+        size = plan.settings.bits * sum(code.numel() for code in codes.values()) / 8
+        distiller.form = form = Rounded(form, space, spectral, size)
+        if pixel_range:
+            form.clamp(*pixel_range)
+    removed = []
+
+    def clean() -> None:
+        removed.append(0 if plan.settings.init in SELECTORS else remove_copies(form, data.train, pixel_range))
+
+    if plan.budget and isinstance(form, Rounded):
+        return plan.budget.filled(form, lambda: finished(plan, data, distiller), clean), removed[0]
+    clean()
+    return finished(plan, data, distiller), removed[0]
