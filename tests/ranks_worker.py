@@ -14,9 +14,8 @@ import boildown
 
 def made(output, counts=(30, 20, 25), steps=4, **options):
     settings = {"width": 4, "precision": "float32", **options.pop("set", {})}
-    return boildown.distill(
-        patterns(counts), output, ipc=3, steps=steps, check=False, set=settings, device="cpu", **options
-    )
+    options = options if "bytes" in options else options | {"ipc": 3}
+    return boildown.distill(patterns(counts), output, steps=steps, check=False, set=settings, device="cpu", **options)
 
 
 def with_memory(output, steps=4):
@@ -29,6 +28,7 @@ def with_memory(output, steps=4):
 CASES = {
     "frepo": made,
     "quick": partial(made, protocol="quick"),
+    "bytes": partial(made, protocol="quick", bytes=4000),
     "paper": partial(made, preset="paper", set={"pool_size": 1, "ridge": 1e-3}),
     "boost": partial(made, boost=True, form="haba"),
     "few-real": partial(made, form="basis", set={"real_batch": 2}),

@@ -51,7 +51,8 @@ class Assessment:
             result: dict[str, Any] = {"network": protocol.recipe.network, "protocol": protocol.name}
             result |= scorer.score_set(self.small, protocol, runs)
             result["random"] = scorer.score_random(self.small, protocol, draws) if draws else None
-            result["selector"] = None if picks is None else scorer.score_real([picks], protocol, f"picks of {SELECTOR}")
+            note = f"picks of {SELECTOR}"
+            result["selector"] = None if picks is None else scorer.score_real([picks], protocol, note, self.small)
             epochs = self._ceiling_epochs(protocol) if full_epochs is None and not results else full_epochs or 0
             results.append(result | self._ranking(scorer, protocol, result, epochs))
         found = {"results": results, "test_images": len(self.data.test), "overall": pooled(results)}

@@ -9,7 +9,7 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from boildown.api.notes import remember
-from boildown.api.options import Overrides, gather_overrides, parse_time
+from boildown.api.options import Overrides, gather_overrides, parse_budget, parse_time
 from boildown.core.errors import require_whole
 from boildown.core.files import PathLike, claim_output
 from boildown.core.world import World
@@ -27,7 +27,8 @@ def distill(
     data: Any,
     output: PathLike | None = None,
     *,
-    ipc: int = 10,
+    ipc: int | None = None,
+    bytes: int | str | None = None,
     time: float | str | None = None,
     steps: int | None = None,
     method: str | type[Method] = "frepo",
@@ -56,7 +57,8 @@ def distill(
     Args:
         data: A path, a known name, the result of `read`, a torch Dataset or an (images, labels) pair.
         output: Where to save the set and its grid. With it, an interrupted run resumes.
-        ipc: The storage budget, in images for each class.
+        ipc: The storage budget, in images for each class. It is 10 unless `bytes` is given.
+        bytes: A budget for the whole file instead, such as 40000 or "120kB".
         time: Seconds, or text such as "5m", for everything up to the saved file.
         steps: A fixed length instead, which makes the run repeatable.
         protocol: The training that the set is made for. By default `plain`, which is an ordinary loop on 8-bit files;
@@ -70,7 +72,7 @@ def distill(
         tensorboard: A folder for TensorBoard's loss curve.
     """
     started = monotonic()
-    ipc, seed, seconds = require_whole("ipc", ipc, 1), require_whole("seed", seed, 0), parse_time(time)
+    (ipc, bytes), seed, seconds = parse_budget(ipc, bytes), require_whole("seed", seed, 0), parse_time(time)
     overrides = gather_overrides(config, set, steps=steps, init=init, sampler=sampler, network=network)
     world = World.current()
     path = None if output is None else world.lead(lambda: claim_output(output, overwrite or dry_run, ".safetensors"))
@@ -87,7 +89,7 @@ def distill(
     from boildown.sets.merging import merge_sets
 
     wanted = parse_size(size)
-    choices: dict[str, Any] = {"form": form, "preset": preset, "protocol": protocol, "boost": boost}
+    choices: dict[str, Any] = {"form": form, "preset": preset, "protocol": protocol, "boost": boost, "bytes": bytes}
     request = Request.of(ipc, method, overrides, seconds=seconds, seed=seed, device=device, **choices)
     earlier = None if memory is None else world.lead(lambda: as_set(memory))
     with ExitStack() as stack:

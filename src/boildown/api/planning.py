@@ -15,6 +15,7 @@ from boildown.core.task import NetworkFactory, Task
 from boildown.data.dataset import Data
 from boildown.data.sizes import Size
 from boildown.data.source import open_source
+from boildown.engine.budget import Budget
 from boildown.engine.memory import all_classes
 from boildown.engine.pairings import paper_pairing
 from boildown.engine.plan import Plan
@@ -45,6 +46,7 @@ class Request:
     factories: dict[str, NetworkFactory]
     seed: int
     hardware: Hardware
+    bytes: int | None = None  # A budget for the file, from which `ipc` then follows.
 
     @staticmethod
     def of(
@@ -59,6 +61,7 @@ class Request:
         boost: bool = False,
         seed: int = 0,
         device: str = "auto",
+        bytes: int | None = None,
     ) -> "Request":
         """Finds most mistakes before the data is read."""
         name, method_type = resolve_method(method)
@@ -80,7 +83,9 @@ class Request:
         hardware = Hardware.detect(device, str(overrides.get("precision", "auto")).strip())
         if method_type and method_type.settings_type:
             resolving.overridden(name, method_type, method_type.settings_type(), form_type.settings_type(), overrides)
-        return Request(ipc, seconds, name, method_type, form, preset, protocol, overrides, factories, seed, hardware)
+        return Request(
+            ipc, seconds, name, method_type, form, preset, protocol, overrides, factories, seed, hardware, bytes
+        )
 
     def read(self, data: Any, size: Size | None, test: Any, memory: DistilledSet | None) -> Data:
         """Read the data on every rank, at the size that a memory or a backbone calls for."""
@@ -117,9 +122,14 @@ class Request:
         )
         counts, growing = tuple(data.corpus.counts("train")), growing or memory is not None
         task = Task(data.shape, counts, self.ipc, self.hardware, protocol, self.seed, self.factories, growing=growing)
+        budget = None
+        if self.bytes:
+            choices = FORMS[self.form], self.preset, self.overrides, self.seconds
+            budget = Budget.of(self.bytes, task, data.classes, memory, *choices)
+            task = replace(task, ipc=budget.ipc)
         if self.method and task.examples * task.values > MAX_BUDGET_VALUES:
             raise InputError(
-                f"ipc={self.ipc} asks for {task.examples * task.values:,} stored values, past the limit of "
+                f"ipc={task.ipc} asks for {task.examples * task.values:,} stored values, past the limit of "
                 f"{MAX_BUDGET_VALUES:,}. Lower --ipc or --size."
             )
         for_method, for_form = paper_pairing(self.method_name, self.form, task) if self.preset == "paper" else ({}, {})
@@ -141,7 +151,7 @@ class Request:
             task,
             self.method_name,
             self.method,
-            settings,
+            replace(settings, bits=budget.bits) if budget else settings,
             self.form,
             form,
             form_settings,
@@ -149,6 +159,7 @@ class Request:
             self.seconds,
             tuple(self.overrides),
             memory,
+            budget,
         )
 
     def _preset(self, task: Task) -> MethodSettings:

@@ -17,7 +17,12 @@ from boildown.sets.distilled import DistilledSet
 from boildown.training.statistics import is_mirror_safe
 
 log = logging.getLogger(__name__)
-_OPTIONS = ("ipc", "time", "method", "form", "preset", "protocol", "size", "seed", "device", "test", "output", "boost")
+_OPTIONS: tuple[str, ...] = ("ipc", "time", "method", "form", "preset", "protocol", "size", "seed", "device", "test")
+_OPTIONS += (
+    "output",
+    "boost",
+    "bytes",
+)
 
 
 def default_protocol(method: type[Method] | None, preset: str, overrides: Mapping[str, Any]) -> str:

@@ -11,6 +11,7 @@ import typer
 from typer import Argument, Option
 
 import boildown
+from boildown.api.options import budget_name
 from boildown.cli import views
 from boildown.cli.inspection import inspected
 from boildown.cli.session import perform
@@ -91,7 +92,12 @@ def distill(
     output: Annotated[
         str | None, Option("--output", "-o", metavar="SET", help="By default NAME-ipcN.safetensors, here.")
     ] = _DISTILL["output"],
-    ipc: Ipc = _DISTILL["ipc"],
+    ipc: Annotated[int | None, Option(help="Storage budget, in images for each class.", show_default="10")] = _DISTILL[
+        "ipc"
+    ],
+    bytes: Annotated[
+        str | None, Option(metavar="SIZE", help="A budget for the whole file instead, as in 120kB.")
+    ] = _DISTILL["bytes"],
     time: Time = _DISTILL["time"],
     steps: Steps = _DISTILL["steps"],
     method: MethodName = _DISTILL["method"],
@@ -125,7 +131,7 @@ def distill(
     """Distil a dataset into a set. After an interruption, the same command carries on."""
     options = _passed(locals())
     name = Path(data).absolute().name.lstrip(".").partition(".")[0] or "data"
-    options["output"] = output or f"{name}-ipc{ipc}.safetensors"
+    options["output"] = output or f"{name}-{budget_name(ipc, bytes)}.safetensors"
     if dry_run:
         perform(lambda: boildown.distill(**options), views.predicted, as_json, shared=True)
     else:

@@ -28,7 +28,7 @@ def build(plan: Plan, method_type: type[Method], data: Data, output: Path | None
     starts = Starts(data.train, task, whitening, preparation, settings.features)
     start = world.lead(lambda: starts.images(settings.init, task.start_images // task.classes))
     real = RealBatches(data.train, preparation, task.outputs, SAMPLERS[settings.sampler](len(data.train)))
-    form = plan.form(plan.form_settings, task, preparation.space, start.to(device)).to(device)
     memory = as_batch(plan.memory, all_classes(data.classes, plan.memory), preparation) if plan.memory else None
     colours = colour_projection(data.train) if task.protocol.eight_bit else None
+    form = plan.start_form(preparation.space, start.to(device), colours)
     return Distiller(method, form, real, settings, data.corpus.pixel_range, memory, colours)

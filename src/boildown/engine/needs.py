@@ -11,6 +11,7 @@ from boildown.engine.plan import Plan
 from boildown.networks.network import Network
 
 _RUNTIME_BYTES = 450 << 20  # Python, torch and what the allocator keeps.
+_HEADER_BYTES = 2000
 
 
 class Needs(NamedTuple):
@@ -44,7 +45,11 @@ def estimate(plan: Plan, method: Method | None) -> Needs:
     if method.fits_kernel:
         side = used if step.whole_kernel else min(used, features)
         memory += 8 * (4 * side**2 + 3 * used * features + 3 * (used + features) * task.outputs)
-    return Needs(memory, stored, state + 3 * stored)
+    # Rounded codes take `bits`, and 8-bit pixels at most a quarter of float32.
+    bits = 8 if task.protocol.eight_bit and not plan.form.compact else settings.bits
+    return Needs(
+        memory, plan.budget.total if plan.budget else round(stored * bits / 32) + _HEADER_BYTES, state + 3 * stored
+    )
 
 
 def refuse_if_too_large(needs: Needs, plan: Plan, output: Path | None) -> None:

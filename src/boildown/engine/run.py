@@ -14,9 +14,9 @@ from boildown.core.randomness import stream
 from boildown.data.dataset import Data
 from boildown.engine.building import build
 from boildown.engine.checkpoint import Checkpoint
-from boildown.engine.copies import remove_copies
+from boildown.engine.closing import closed
 from boildown.engine.loop import Distiller, Diverged
-from boildown.engine.packaging import finished, selected
+from boildown.engine.packaging import selected
 from boildown.engine.plan import Plan
 from boildown.engine.schedule import take_steps
 from boildown.inits import SELECTORS
@@ -60,9 +60,7 @@ def run(plan: Plan, data: Data, started: float, output: Path | None) -> Outcome:
         if checkpoint and world.leads:
             checkpoint.path.unlink(missing_ok=True)
         raise
-    pixel_range = data.corpus.pixel_range if plan.settings.clamp else None
-    removed = 0 if plan.settings.init in SELECTORS else remove_copies(distiller.form, data.train, pixel_range)
-    small, preparation = finished(plan, data, distiller), distiller.real.preparation
+    (small, removed), preparation = closed(plan, data, distiller), distiller.real.preparation
     with torch.no_grad():
         predictor = distiller.method.predictor(
             small.batch(preparation, small.protocol), stream(plan.task.seed, "kernel")
