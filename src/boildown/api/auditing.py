@@ -108,6 +108,10 @@ def _pipeline(small: DistilledSet, device: str) -> Callable[[Data, int], Distill
             "network. Leave --lira out."
         )
     options, settings = run.options(), run.settings | {"steps": run.steps}
+    if run.time and not run.steps:  # A private set does not say how many it took.
+        options["time"] = run.time
+        del settings["steps"]
     del options["seed"]
     options |= {"set": settings, "growing": run.growing, "device": device, "check": False}
+    options |= {key: small.privacy[key] for key in ("epsilon", "delta")} if small.privacy else {}
     return lambda data, seed: distill(data, seed=seed, **options)

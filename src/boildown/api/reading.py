@@ -100,5 +100,6 @@ def _of_set(small: DistilledSet) -> dict[str, Any]:
         "stored_values": small.stored_values,
         "learned_labels": small.learned is not None,
         "protocol": small.protocol.name,
+        "privacy": small.privacy,
         "recipe": asdict(small.protocol.recipe),
     }

@@ -34,7 +34,8 @@ def report(
 
     The ceiling is one network trained on all the data for `full_epochs`: by default a few, and with 0 none.
 
-    If the set has been audited on this machine, the page has those findings too.
+    If the set has been audited on this machine, the page has those findings too. A private set's page holds
+    neither scores nor findings: they are only returned.
     """
     from boildown.engine.starts import starts_again
     from boildown.evaluation.pairing import data_for
@@ -53,6 +54,13 @@ def report(
         file_bytes = saved.stat().st_size
     title = "A set" if small is set else Path(str(set)).name
     pace = recall("pace", small) or (run.time / run.steps if (run := small.run) and run.time and run.steps else None)
-    page, verdict = set_page(small, title, file_bytes, evaluation, starts, pace, audit := recall("audit", small))
+    audit = recall("audit", small)
+    if small.privacy:  # The page is for sharing, and the guarantee does not cover what was found from the data since.
+        page, verdict = set_page(small, title, file_bytes, None, None, None, None)
+        verdict = (
+            f"{evaluation['verdict']} The page leaves scores out, as the set is private." if evaluation else verdict
+        )
+    else:
+        page, verdict = set_page(small, title, file_bytes, evaluation, starts, pace, audit)
     write_text(path, page)
     return {"path": str(path), "verdict": verdict, **(evaluation or {}), "audit": audit}

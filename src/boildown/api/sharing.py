@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
 
     from boildown.sets.distilled import DistilledSet
 
+log = logging.getLogger(__name__)
 _OTHER_FORMATS = (".safetensors", ".zip", ".tar", ".gz", ".csv", ".npy", ".pt", ".pth", ".png", ".json", ".h5", ".txt")
 
 
@@ -50,7 +52,9 @@ def merge(
     given = [one for item in sets for one in ([item] if isinstance(item, DistilledSet | str | os.PathLike) else item)]
     if len(given) < 2:
         raise InputError(f"merge needs at least two sets, but got {len(given)}. Name another.")
-    merged = merge_sets([as_set(one) for one in given])
+    merged = merge_sets(parts := [as_set(one) for one in given])
+    if not merged.privacy and any(part.privacy for part in parts):
+        log.warning("The joined set has no guarantee of privacy. For one, every part must be private, with one unit.")
     if output is not None:
         merged.save(claim_output(output, overwrite, ".safetensors"))
     return merged

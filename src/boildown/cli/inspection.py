@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from boildown.cli.text import say, table
+from boildown.core.guarantee import in_words
 
 _MOST_ROWS = 50
 
@@ -31,6 +32,7 @@ def inspected(result: dict[str, Any]) -> None:
             f"{key} {result[key]}" for key in ("method", "preset", "protocol", "ipc", "steps", "seed") if key in result
         )
         say(f"Made with {', '.join(made)}. Labels are {'learned' if result['learned_labels'] else 'fixed'}.")
+        say(in_words(result["privacy"]) if result["privacy"] else "It carries no guarantee of privacy.")
         columns = {"images": result["per_class"]}
     else:
         say(f"Read as {result['kind']}: {_shape(result['shape'])} images in {len(classes):,} classes.")

@@ -2,9 +2,27 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from numbers import Real
 from typing import Any
 
+from boildown.core.errors import InputError
+
+_EPSILONS, _DELTAS = (1e-3, 1e9), (1e-30, 0.1)
 _UNITS = {"image": "one image", "group": "one named group of images"}
+
+
+def parse_guarantee(epsilon: Any, delta: Any, usual_delta: float) -> tuple[float, float] | None:
+    """The options as numbers, or None if the run is not private."""
+    if epsilon is None:
+        if delta != usual_delta:
+            raise InputError("--delta alone does not make a run private. Add --epsilon, such as --epsilon 1.")
+        return None
+    for name, value, limits, usual in (("epsilon", epsilon, _EPSILONS, 1), ("delta", delta, _DELTAS, usual_delta)):
+        if isinstance(value, bool) or not (isinstance(value, Real) and limits[0] <= float(value) <= limits[1]):
+            raise InputError(
+                f"{name} must be a number from {limits[0]:g} to {limits[1]:g}, not {value!r}. Try {usual:g}."
+            )
+    return float(epsilon), float(delta)
 
 
 def composed(parts: Sequence[Mapping[str, Any] | None]) -> dict[str, Any] | None:

@@ -77,8 +77,12 @@ def _chosen(part: Part, classes: int) -> np.ndarray:
 def _turns(part: Part) -> np.ndarray:
     """[n]: the place of each image's group in the order in which groups are offered."""
     _, group = np.unique(part.groups, return_inverse=True)
-    distinct = np.unique(group * _HASHES + part.hashes)
+    return np.argsort(np.argsort(lots(group, part.hashes), kind="stable"))[group]
+
+
+def lots(group: np.ndarray, hashes: np.ndarray) -> np.ndarray:
+    """An exponentially distributed number for each group, from its own images' hashes. Groups count from 0."""
+    distinct = np.unique(group * _HASHES + hashes)
     _, first, sizes = np.unique(distinct // _HASHES, return_index=True, return_counts=True)
     # The lowest of many hashes is low. Allowing for that gives large and small groups the same chance.
-    lot = -sizes * np.log1p(-(distinct[first] % _HASHES) / _HASHES)
-    return np.argsort(np.argsort(lot, kind="stable"))[group]
+    return -sizes * np.log1p(-(distinct[first] % _HASHES) / _HASHES)

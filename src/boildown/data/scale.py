@@ -15,6 +15,7 @@ _SAMPLE = 2000  # Images
 _FEW = 10  # Fewer images do not show what is usual.
 _FAR = 4  # A stray value lies this many times the usual span from the other end.
 _ALIKE = 6  # Splits on one scale reach heights within this factor.
+STRAYS_NOTE = "Clipped pixel values far outside the range of the {} split"
 
 
 class Scale(NamedTuple):

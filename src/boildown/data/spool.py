@@ -47,7 +47,7 @@ class Spool:
             self._check_finite(images)
         self.dtype, self.shape = dtype, (channels, images.shape[2], images.shape[3])
         self.count += len(images)
-        self.hashes += map(_identity, images)
+        self.hashes += map(image_hash, images)
         with self.path.open("ab") as file:
             file.write(images.data)
 
@@ -73,7 +73,7 @@ class Spool:
         return np.memmap(self.path, self.dtype, "r+", shape=(self.count, *self.shape))
 
 
-def _identity(image: np.ndarray) -> int:
+def image_hash(image: np.ndarray) -> int:
     """Hash the first channel and the rest apart, so that a grey image keeps its hash when stored as RGB."""
     first = zlib.crc32(image[0].data)
     if len(image) == 3 and not (first == zlib.crc32(image[1].data) == zlib.crc32(image[2].data)):

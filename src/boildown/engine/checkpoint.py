@@ -16,12 +16,13 @@ from boildown.core.files import remove_leftovers
 from boildown.core.world import ALONE, World
 
 _VERSION = 2
+RELEASE = "release"  # The kind of file in which a private run keeps what it has paid for.
 
 
 class Checkpoint:
-    def __init__(self, output: Path, identity: Mapping[str, Any]) -> None:
+    def __init__(self, output: Path, identity: Mapping[str, Any], kind: str = "checkpoint") -> None:
         """`identity` holds everything that must not change between two sittings of one run."""
-        self.path, self.identity = path_for(output), identity
+        self.path, self.identity, self.kind = path_for(output, kind), identity, kind
 
     def restore(self, state: nn.Module, world: World = ALONE) -> float:
         """Load the saved state if there is one, and return how far through its schedule it was."""
@@ -34,9 +35,9 @@ class Checkpoint:
             return None
         restart = f"Delete {self.path} to start again."
         try:
-            saved = tensorfile.read(self.path, "checkpoint", _VERSION)
+            saved = tensorfile.read(self.path, self.kind, _VERSION)
         except InputError as error:
-            raise InputError(f"The checkpoint is damaged, or from another version. {restart}") from error
+            raise InputError(f"The {self.kind} is damaged, or from another version. {restart}") from error
         before = saved["identity"]
         changed = [
             f"the {name}"
@@ -53,9 +54,11 @@ class Checkpoint:
         return saved
 
     def save(self, state: nn.Module, progress: float) -> None:
-        content = {"identity": self.identity, "progress": progress, "state": state.state_dict()}
+        self.write({"progress": progress, "state": state.state_dict()})
+
+    def write(self, content: Mapping[str, Any]) -> None:
         with resumable():
-            tensorfile.write(self.path, "checkpoint", _VERSION, content)
+            tensorfile.write(self.path, self.kind, _VERSION, {**content, "identity": self.identity})
 
 
 @contextmanager
@@ -67,8 +70,14 @@ def resumable() -> Iterator[None]:
         raise OSError(f"{error}. If the disk is full, free some space. The same command then carries on.") from error
 
 
-def path_for(output: Path) -> Path:
-    return output.with_name(output.name + ".checkpoint")
+def path_for(output: Path, kind: str = "checkpoint") -> Path:
+    return output.with_name(f"{output.name}.{kind}")
+
+
+def forget(output: Path) -> None:
+    """Remove what a finished run kept for resuming."""
+    for path in (path_for(output), path_for(output, RELEASE)):
+        path.unlink(missing_ok=True)
 
 
 def refuse_unfinished(output: Path) -> None:
@@ -92,6 +101,7 @@ def sole_writer(output: Path) -> Iterator[None]:
     try:
         remove_leftovers(output)
         remove_leftovers(path_for(output))
+        remove_leftovers(path_for(output, RELEASE))
         yield
     finally:
         with suppress(OSError):

@@ -9,6 +9,7 @@ import jinja2
 from torch import Tensor
 
 from boildown.core.findings import attack_tables
+from boildown.core.guarantee import in_words
 from boildown.pages import charts
 from boildown.sets.distilled import DistilledSet
 from boildown.sets.record import RunRecord
@@ -25,12 +26,13 @@ def _templates() -> jinja2.Environment:
     return environment
 
 
-def reproducing_command(run: RunRecord, shape: Sequence[int]) -> str:
+def reproducing_command(run: RunRecord, shape: Sequence[int], privacy: Mapping[str, Any] | None = None) -> str:
     """The set holds no path, so DATA stands for it."""
     words = ["boildown", "distill", "DATA", "--size", f"{shape[2]}x{shape[1]}"]
     for option, value in run.options().items():
         words += [f"--{option}", str(value)]
     words += ["--time", f"{run.time:g}"] if run.time else ["--steps", str(run.steps)]
+    words += ["--epsilon", str(privacy["epsilon"]), "--delta", str(privacy["delta"])] if privacy else []
     words += ["--growing"] * run.growing
     for key in run.changed:
         words += ["--set", f"{key}={run.settings[key]}"]
@@ -65,6 +67,8 @@ def set_page(
     sentence = "This set has not been scored. Run the report again with --data to learn what it is worth."
     if evaluation:
         sentence = evaluation["verdict"]
+    elif small.privacy:
+        sentence = in_words(small.privacy)
     page = (
         _templates()
         .get_template("set.html.jinja")
@@ -83,7 +87,7 @@ def set_page(
             else [],
             confusion=charts.confusion_map(results[0]["confusion"], small.classes) if results else None,
             file_bytes=file_bytes,
-            command=small.run and reproducing_command(small.run, small.shape),
+            command=small.run and reproducing_command(small.run, small.shape, small.privacy),
         )
     )
     return page, sentence

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from boildown.core.files import atomic, filling
+from boildown.core.guarantee import in_words
 from boildown.data.readers.folders import CLASS_NAMES_FILE
 from boildown.sets.distilled import DistilledSet
 from boildown.sets.grid import png_bytes, to_picture
@@ -70,6 +71,7 @@ def _yaml_text(text: str) -> str:
 def _card(small: DistilledSet, file_name: str) -> str:
     names = "\n".join(f"          '{i}': {_yaml_text(name)}" for i, name in enumerate(small.classes))
     channels, height, width = small.shape
+    guarantee = f"\n{in_words(small.privacy)}\n" if small.privacy else ""
     return f"""---
 task_categories: [image-classification]
 tags: [dataset-distillation]
@@ -92,7 +94,7 @@ dataset_info:
 
 {len(small)} {"colour" if channels == 3 else "grey"} images of {width} x {height} pixels in {len(small.classes)} \
 classes, made with boildown. Train on them, and test on real data.
-
+{guarantee}
 | Column | Content |
 |---|---|
 | `image` | 8-bit PNG |

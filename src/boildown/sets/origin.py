@@ -1,5 +1,6 @@
 """What a set remembers of its source."""
 
+import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import InitVar, dataclass
 from pathlib import Path
@@ -34,6 +35,19 @@ class Origin:
         keep(_record(data.train.fingerprint), data.train.part.hashes.astype(np.uint32))
         thresholds = data.corpus.thresholds
         return Origin([data.train.fingerprint], thresholds and thresholds + [0] * (classes - len(thresholds)))
+
+    @staticmethod
+    def anonymous(data: Data) -> "Origin":
+        """For a private set. A random name stands for the fingerprint, and only the owner's cache can resolve it."""
+        name = secrets.token_hex(16)
+        keep(_record(name), data.train.part.hashes.astype(np.uint32))
+        keep(_record(name + data.train.fingerprint), np.zeros(0))
+        return Origin([name], data.corpus.thresholds)
+
+    def is_other_than(self, data: Data) -> bool:
+        """Whether this cache knows that an anonymous origin had other training images or labels."""
+        (name,) = self.fingerprints
+        return _record(name).exists() and not _record(name + data.train.fingerprint).exists()
 
     @staticmethod
     def stored(content: Mapping[str, Any]) -> "Origin":
