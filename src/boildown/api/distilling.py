@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from time import monotonic
 from typing import TYPE_CHECKING, Any
@@ -12,6 +13,7 @@ from boildown.api.notes import remember
 from boildown.api.options import Overrides, gather_overrides, parse_budget, parse_time
 from boildown.core.errors import require_whole
 from boildown.core.files import PathLike, claim_output
+from boildown.core.guarantee import parse_guarantee
 from boildown.core.world import World
 
 if TYPE_CHECKING:
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
     from boildown.sets.distilled import DistilledSet
 
 log = logging.getLogger(__name__)
+_DELTA = 1e-5
 
 
 def distill(
@@ -29,6 +32,8 @@ def distill(
     *,
     ipc: int | None = None,
     bytes: int | str | None = None,
+    epsilon: float | None = None,
+    delta: float = _DELTA,
     time: float | str | None = None,
     steps: int | None = None,
     method: str | type[Method] = "frepo",
@@ -59,6 +64,7 @@ def distill(
         output: Where to save the set and its grid. With it, an interrupted run resumes.
         ipc: The storage budget, in images for each class. It is 10 unless `bytes` is given.
         bytes: A budget for the whole file instead, such as 40000 or "120kB".
+        epsilon: Make the set (epsilon, delta)-differentially private. Every such run spends this much again.
         time: Seconds, or text such as "5m", for everything up to the saved file.
         steps: A fixed length instead, which makes the run repeatable.
         protocol: The training that the set is made for. By default `plain`, which is an ordinary loop on 8-bit files;
@@ -73,12 +79,14 @@ def distill(
     """
     started = monotonic()
     (ipc, bytes), seed, seconds = parse_budget(ipc, bytes), require_whole("seed", seed, 0), parse_time(time)
+    budget = parse_guarantee(epsilon, delta, _DELTA)
     overrides = gather_overrides(config, set, steps=steps, init=init, sampler=sampler, network=network)
     world = World.current()
     path = None if output is None else world.lead(lambda: claim_output(output, overwrite or dry_run, ".safetensors"))
 
     from boildown.api.checking import check_outcome, refuse_copied_test
     from boildown.api.planning import Request
+    from boildown.api.private import PrivateRun
     from boildown.data.dataset import Data, Split
     from boildown.data.sizes import parse_size
     from boildown.engine import checkpoint
@@ -92,24 +100,31 @@ def distill(
     choices: dict[str, Any] = {"form": form, "preset": preset, "protocol": protocol, "boost": boost, "bytes": bytes}
     request = Request.of(ipc, method, overrides, seconds=seconds, seed=seed, device=device, **choices)
     earlier = None if memory is None else world.lead(lambda: as_set(memory))
+    private = PrivateRun.of(request, *budget, earlier, path) if budget else None
     with ExitStack() as stack:
         stack.enter_context(request.hardware.without_tf32())
         if path and not dry_run:
             world.lead(lambda: stack.enter_context(checkpoint.sole_writer(path)))
             if request.method is None:
                 world.lead(lambda: checkpoint.refuse_unfinished(path))
-        source = request.read(data, wanted, test, earlier)
-        if not isinstance(data, Data):
-            log.info("Read %s.", source.describe())
-        plan = request.plan(source, earlier, growing)
-        if check and not earlier:
-            refuse_copied_test(source)
+        read = partial(request.read, data, wanted, test, earlier)
+        planner = partial(request.plan, memory=earlier, growing=growing)
+        real = private.read(read) if private else read()
+        if real and not isinstance(data, Data):
+            log.info("Read %s.", real.describe())
+        if real and check and not earlier:
+            refuse_copied_test(real)
+        source = private.stand_in(real, planner, dry_run) if private else real
+        assert source is not None
+        plan = planner(source)
         log.info("Making a set for the %s protocol, on %s.", plan.task.protocol.name, plan.task.hardware.describe())
         if dry_run:
-            return rehearse(plan, source, path, monotonic() - started)
+            return rehearse(plan, source, path, monotonic() - started + (private.seconds_ahead if private else 0))
         if tensorboard is not None and world.leads:
             stack.enter_context(to_tensorboard(tensorboard))
         outcome = run(plan, source, started, path)
+        if private:
+            private.seal(outcome.small)
         small = merge_sets([earlier, outcome.small]) if earlier else outcome.small
         grid = path and world.lead(lambda: _save(small, path, overwrite))
     if small.indices is not None and not isinstance(data, Data):  # Count in the caller's rows, before the hold-out.
@@ -125,13 +140,15 @@ def distill(
         "stored_values": small.stored_values,
         "near_copies_moved": outcome.copies_removed,
         "grid": grid,
+        "privacy": small.privacy,
     }
     if outcome.seconds_per_step and world.leads:
         remember("pace", small, outcome.seconds_per_step)
     if check and earlier:
         log.info("There is no check, as the earlier classes' data is not at hand. Use evaluate.")
+    real = private.for_check(real) if private and check else real
     with request.hardware.without_tf32():
-        small.summary["check"] = check_outcome(outcome, source, plan.task) if check and not earlier else None
+        small.summary["check"] = check_outcome(outcome, real, plan.task) if real and check and not earlier else None
     return small
 
 
@@ -143,6 +160,6 @@ def _save(small: DistilledSet, path: Path, overwrite: bool) -> str:
     with checkpoint.resumable():
         grid = write_grid(small.grid(), path)
         small.save(path, overwrite=overwrite)
-    checkpoint.path_for(path).unlink(missing_ok=True)
+    checkpoint.forget(path)
     log.info("Saved %s.", path)
     return str(grid)

@@ -98,6 +98,8 @@ def distill(
     bytes: Annotated[
         str | None, Option(metavar="SIZE", help="A budget for the whole file instead, as in 120kB.")
     ] = _DISTILL["bytes"],
+    epsilon: Annotated[float | None, Option(help="Make the set differentially private; try 1.")] = _DISTILL["epsilon"],
+    delta: Annotated[float, Option(help="The other half of that guarantee.")] = _DISTILL["delta"],
     time: Time = _DISTILL["time"],
     steps: Steps = _DISTILL["steps"],
     method: MethodName = _DISTILL["method"],

@@ -5,6 +5,7 @@ from typing import Any
 from boildown.cli.session import clock
 from boildown.cli.text import say, table
 from boildown.core.findings import attack_tables
+from boildown.core.guarantee import in_words
 
 Result = dict[str, Any]
 
@@ -13,6 +14,10 @@ def distilled(result: Result) -> None:
     effort = f"{result['steps']:,} steps and {result['seconds']:.1f} s"
     say(f"{result['examples']:,} images in {result['path']}, after {effort}.")
     say(f"Picture: {result['grid']}")
+    if result["privacy"]:
+        say(in_words(result["privacy"]))
+        if result["check"]:
+            say("The scores below come from the data without noise, so keep them to yourself.")
     if check := result["check"]:
         rows = [
             ("this set", f"{check['accuracy']:.1%}", f"{check['balanced']:.1%}"),
@@ -121,3 +126,5 @@ def exported(result: Result) -> None:
 
 def saved(result: Result) -> None:
     say(f"Wrote {result['examples']:,} images in {len(result['classes']):,} classes to {result['path']}.")
+    if result["privacy"]:
+        say(in_words(result["privacy"]))

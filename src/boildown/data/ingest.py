@@ -17,7 +17,7 @@ from boildown.data.arrays import channels_first, check_flat, label_value, label_
 from boildown.data.classes import doubts, name_classes
 from boildown.data.layout import Block, Encoded, Layout
 from boildown.data.limits import MAX_CLASSES
-from boildown.data.scale import settle, shared_white
+from boildown.data.scale import STRAYS_NOTE, settle, shared_white
 from boildown.data.sizes import Size, checked, default_size
 from boildown.data.spool import Spool, stack
 from boildown.data.workers import core_count, decoding_pool
@@ -67,7 +67,7 @@ def _scaled(spools: dict[str, Spool], layout: Layout) -> dict[str, Any]:
     for split, own in pixels.items():
         white, _, strays = scales[split]
         if strays:
-            layout.notes.append(f"Clipped pixel values far outside the range of the {split} split: {strays:,}.")
+            layout.notes.append(f"{STRAYS_NOTE.format(split)}: {strays:,}.")
         if split != "train":
             white = shared_white(pixels["train"], train.white, own, white, f"The {split} split")
         parts[split] = {"dtype": own.dtype.name, "shape": own.shape, "scale": white}

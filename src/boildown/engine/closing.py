@@ -3,6 +3,7 @@
 import torch
 
 from boildown.core.contracts import FLOAT_BITS
+from boildown.data import generated
 from boildown.data.dataset import Data
 from boildown.engine.copies import remove_copies
 from boildown.engine.loop import Distiller
@@ -12,6 +13,11 @@ from boildown.forms.rounded import Rounded
 from boildown.inits import SELECTORS
 from boildown.ops.codec import spectral_space
 from boildown.sets.distilled import DistilledSet
+
+
+def checks_copies(plan: Plan, data: Data) -> bool:
+    """A set that starts from real images is meant to keep them, and a private run's data holds none."""
+    return plan.settings.init not in SELECTORS and data.corpus.kind != generated.KIND
 
 
 def closed(plan: Plan, data: Data, distiller: Distiller) -> tuple[DistilledSet, int]:
@@ -29,7 +35,7 @@ def closed(plan: Plan, data: Data, distiller: Distiller) -> tuple[DistilledSet, 
     removed = []
 
     def clean() -> None:
-        removed.append(0 if plan.settings.init in SELECTORS else remove_copies(form, data.train, pixel_range))
+        removed.append(remove_copies(form, data.train, pixel_range) if checks_copies(plan, data) else 0)
 
     if plan.budget and isinstance(form, Rounded):
         return plan.budget.filled(form, lambda: finished(plan, data, distiller), clean), removed[0]

@@ -14,12 +14,11 @@ from boildown.core.randomness import stream
 from boildown.data.dataset import Data
 from boildown.engine.building import build
 from boildown.engine.checkpoint import Checkpoint
-from boildown.engine.closing import closed
+from boildown.engine.closing import checks_copies, closed
 from boildown.engine.loop import Distiller, Diverged
 from boildown.engine.packaging import selected
 from boildown.engine.plan import Plan
 from boildown.engine.schedule import take_steps
-from boildown.inits import SELECTORS
 from boildown.sets.distilled import DistilledSet
 
 log = logging.getLogger(__name__)
@@ -72,7 +71,7 @@ def run(plan: Plan, data: Data, started: float, output: Path | None) -> Outcome:
 def closing_seconds(plan: Plan, data: Data) -> float:
     grouped = min(len(data.train), _GROUPED * (plan.task.start_images + plan.task.classes))
     seconds = (_SECONDS_PER_VALUE * len(data.train) + _SECONDS_PER_GROUPED_VALUE * grouped) * plan.task.values
-    return (plan.settings.init not in SELECTORS) * seconds
+    return checks_copies(plan, data) * seconds
 
 
 def _identity(plan: Plan, data: Data, distiller: Distiller) -> dict[str, Any]:

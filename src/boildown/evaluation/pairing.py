@@ -9,6 +9,7 @@ from boildown.data.corpus import Corpus
 from boildown.data.dataset import Data
 from boildown.data.holdout import rejoin
 from boildown.data.source import open_source
+from boildown.data.units import held_out_by_unit, without_lookalikes
 from boildown.sets.distilled import DistilledSet
 from boildown.sets.origin import Origin
 
@@ -26,7 +27,9 @@ def data_for(small: DistilledSet, source: Any, test: Any = None) -> Data:
         )
     own = corpus.parts["train"].fingerprint()  # Before renumbering, which changes it.
     corpus = _renumbered(corpus, small.classes)
-    if corpus.thresholds is not None and small.origin.fingerprints != [own]:
+    if corpus.thresholds is not None and small.privacy and small.origin.thresholds:
+        corpus = without_lookalikes(held_out_by_unit(corpus))
+    elif corpus.thresholds is not None and small.origin.fingerprints != [own]:
         corpus = _held_out_again(small.origin, corpus, recognised=own in small.origin.fingerprints)
     if not corpus.test:
         raise InputError(
