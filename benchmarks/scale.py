@@ -1,4 +1,4 @@
-"""Kills, several processes, large inputs, dry runs and frozen backbones."""
+"""Kills, several processes, large inputs and dry runs."""
 
 import json
 import random
@@ -9,15 +9,9 @@ from argparse import Namespace
 from pathlib import Path
 
 import numpy as np
-import torch
-from sklearn.linear_model import LogisticRegression
 
-import boildown
 from benchmarks.generated import idx_header
-from benchmarks.harness import command, measured, percent, publish, yard
-from boildown.core.hardware import Hardware
-from boildown.core.protocol import probe
-from boildown.evaluation.scoring import Scorer
+from benchmarks.harness import command, measured, publish
 
 _EAGER = "import boildown.cli.main as m, boildown.engine.schedule as s; s.CHECKPOINT_SECONDS = -1; m.main()"
 
@@ -140,21 +134,4 @@ def dry(options: Namespace, scratch: Path) -> None:
     publish("dry", ("Predicted / actual", "Seconds", "Peak GB", "File MB"), rows)
 
 
-def backbone(options: Namespace, scratch: Path) -> None:
-    """One image for each class of the photos, for a linear head on frozen DINOv2. Needs the pretrained extra."""
-    name, data = "hf:facebook/dinov2-small", boildown.read(options.photos, size=128)
-    features = Scorer.of(data, probe(name), Hardware.detect("cpu"), 0, {}).preparation
-    test, rows = features.inputs_of(data.test)(torch.arange(len(data.test))).flatten(1), []
-    features.inputs_of(data.train)
-    for title, method, seeds in (("Random", "random", 10), ("Nearest the centre", "kmeans", 1), ("FRePo", "frepo", 1)):
-        sets = [boildown.distill(data, ipc=1, method=method, network=name, seed=s, check=False) for s in range(seeds)]
-        probes = [boildown.evaluate(small, data, runs=1, baseline=False)["results"][0]["mean"] for small in sets]
-        rounded = [features((255 * small.images).round().clamp(0, 255) / 255).flatten(1) for small in sets]
-        heads = [LogisticRegression().fit(x, small.labels) for x, small in zip(rounded, sets, strict=True)]
-        scores = probes, [head.score(test, data.test.labels) for head in heads]
-        cells = (percent({"mean": np.mean(s), "std": np.std(s, ddof=seeds > 1), "runs": seeds}) for s in scores)
-        rows.append((title, *cells, f"{sets[-1].summary['seconds'] / yard():.0f}"))
-    publish("backbone", ("One image a class", "`probe`", "8 bits, logistic regression", "Yards"), rows)
-
-
-BENCHMARKS = {"kills": kills, "ranks": ranks, "large": large, "dry": dry, "backbone": backbone}
+BENCHMARKS = {"kills": kills, "ranks": ranks, "large": large, "dry": dry}

@@ -1,4 +1,5 @@
 import json
+import os
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ import boildown
 from boildown.cli.main import app
 from boildown.evaluation import scoring
 
+os.environ["HF_HUB_OFFLINE"] = "1"  # Tests make their own models.
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=20, database=None)
 settings.load_profile("seeded")
 

@@ -4,9 +4,11 @@ import json
 import os
 import signal
 import sys
+import tempfile
 from functools import partial
 from pathlib import Path
 
+import tiny_models
 from samples import patterns
 
 import boildown
@@ -14,7 +16,7 @@ import boildown
 
 def made(output, counts=(30, 20, 25), steps=4, **options):
     settings = {"width": 4, "precision": "float32", **options.pop("set", {})}
-    options = options if "bytes" in options else options | {"ipc": 3}
+    options = options if "bytes" in options else {"ipc": 3} | options
     return boildown.distill(patterns(counts), output, steps=steps, check=False, set=settings, device="cpu", **options)
 
 
@@ -25,7 +27,15 @@ def with_memory(output, steps=4):
     )
 
 
+def painted(output, steps=4):
+    """The batches have three pictures and two, so a rank is sometimes idle."""
+    with tempfile.TemporaryDirectory() as folder:
+        network = f"hf:{tiny_models.vit(Path(folder, 'tiny'))}"
+        return made(output, steps=steps, network=network, set={"max_examples": 3}, ipc=1, counts=(12,) * 5)
+
+
 CASES = {
+    "pretrained": painted,
     "frepo": made,
     "quick": partial(made, protocol="quick"),
     "bytes": partial(made, protocol="quick", bytes=4000),

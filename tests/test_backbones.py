@@ -1,75 +1,149 @@
+"""Loading pretrained models, and showing them pictures as their makers do."""
+
+import json
 from pathlib import Path
 
+import numpy as np
 import pytest
+import tiny_models
 import torch
-from learning import assert_learns, ten_patterns
-from samples import patterns
+import transformers
+from PIL import Image
+from safetensors.torch import save_file
+from samples import rng
+from torch.nn import functional
 
 import boildown
-from boildown.methods import METHODS
-from boildown.networks.pretrained import Pretrained
-
-transformers = pytest.importorskip("transformers")
-
-
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    """A tiny ViT classifier, whose checkpoint has no pooling layer."""
-    path = tmp_path_factory.mktemp("secret") / "tiny"
-    sizes = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
-    torch.manual_seed(0)
-    config = transformers.ViTConfig(image_size=16, patch_size=16, initializer_range=0.3, **sizes)
-    transformers.ViTForImageClassification(config).save_pretrained(path)
-    processing = '{"size": {"height": 16, "width": 16}, "image_mean": [0.5, 0.4, 0.3], "image_std": [0.2, 0.2, 0.1]}'
-    (path / "preprocessor_config.json").write_text(processing)
-    return path
+from boildown.core.hardware import Hardware
+from boildown.networks.pretrained import Pretrained, resolve_backbones
+from boildown.training.describing import Describer
 
 
-def test_features_are_what_the_models_own_classifier_sees(folder):
-    images, model = torch.rand(2, 3, 16, 16), transformers.ViTForImageClassification.from_pretrained(folder)
+def smooth_picture(height, width):
+    patches = torch.rand(1, 3, 4, 4, generator=rng())
+    return (functional.interpolate(patches, (height, width), mode="bilinear") * 255).round() / 255
+
+
+def as_pillow(picture):
+    return Image.fromarray((picture[0].permute(1, 2, 0) * 255).round().byte().numpy())
+
+
+@pytest.mark.parametrize("size", [(64, 64), (48, 96), (12, 12)])
+@pytest.mark.parametrize(
+    ("processor", "processing"),
+    [
+        ("ViTImageProcessor", {"size": 16, "image_mean": [0.5, 0.4, 0.3], "image_std": [0.2, 0.2, 0.1]}),
+        ("BitImageProcessor", {"size": {"shortest_edge": 24}, "crop_size": 16}),
+        ("DeiTImageProcessor", {"size": {"height": 16, "width": 16}, "crop_size": 8, "do_center_crop": False}),
+        ("ConvNextImageProcessor", {"size": 16, "crop_pct": 0.8}),
+        ("MobileViTImageProcessor", {"size": 20, "crop_size": 16, "do_flip_channel_order": True}),
+    ],
+)
+def test_a_model_is_given_what_its_own_processor_would_give_it(tmp_path, processor, processing, size):
+    folder, picture, given = tiny_models.vit(tmp_path, processor=processor, **processing), smooth_picture(*size), []
+    wanted = transformers.AutoImageProcessor.from_pretrained(folder)(as_pillow(picture), return_tensors="pt")
+    ours = Pretrained(str(folder))
+    ours.model.register_forward_pre_hook(lambda _, __, named: given.append(named["pixel_values"]), with_kwargs=True)
+    ours(picture)
+    assert (given[0] - wanted.pixel_values).abs().max() < 0.05 * wanted.pixel_values.std()
+
+
+def test_features_are_what_the_models_own_classifier_sees(tmp_path):
+    folder, images = tiny_models.vit(tmp_path), torch.rand(2, 3, 16, 16, generator=rng())
+    model = transformers.ViTForImageClassification.from_pretrained(folder)
     normalised = (images - torch.tensor([0.5, 0.4, 0.3])[:, None, None]) / torch.tensor([0.2, 0.2, 0.1])[:, None, None]
-    torch.testing.assert_close(model.classifier(Pretrained(str(folder))(images)), model(normalised).logits)
+    ours = model.classifier(Pretrained(str(folder))(images))
+    torch.testing.assert_close(ours, model(normalised).logits, atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize("method", [*METHODS, "kmeans"])
-def test_every_method_distils_for_a_frozen_backbone(toy, folder, method, hurried):
-    options = {"ipc": 2, "method": method, "network": f"hf:{folder}"}
-    small = boildown.distill(toy, steps=3, **options)
-    assert small.summary["check"]["protocol"] == small.protocol.name == "probe"
-    assert torch.equal(small.images, boildown.distill(toy, steps=0, check=False, **options).images) == (
-        method == "kmeans"
+def test_a_masked_autoencoder_sees_every_patch_and_leaves_torchs_generator_alone(tmp_path):
+    config = transformers.ViTMAEConfig(**tiny_models.VIT)
+    model = Pretrained(
+        str(tiny_models.saved(tmp_path, lambda: transformers.ViTMAEModel(config), "ViTImageProcessor", size=16))
+    )
+    picture, before = smooth_picture(16, 16).requires_grad_(), torch.get_rng_state()
+    model(picture)[0, 0].backward()
+    assert functional.avg_pool2d(picture.grad.abs(), 8).min() > 0 and torch.equal(before, torch.get_rng_state())
+
+
+@pytest.mark.parametrize("make", [tiny_models.vit, tiny_models.resnet])
+def test_the_quick_route_gives_the_same_features(tmp_path, make):
+    folder, images = str(make(tmp_path)), torch.rand(5, 3, 20, 20, generator=rng())
+    plain, quick = Pretrained(folder), Pretrained(folder)
+    for model in (plain, quick):
+        for i, norm in enumerate(layer for layer in model.modules() if isinstance(layer, torch.nn.BatchNorm2d)):
+            for values in (norm.running_mean, norm.running_var, norm.weight, norm.bias):
+                values.add_(torch.rand(len(values), generator=rng(i)) / 4)
+    describer = Describer(quick, Hardware.detect("cpu", "float32"), (-1.0, 1.0))
+    torch.testing.assert_close(
+        describer.features(2 * images - 1), functional.normalize(plain(images)), atol=1e-4, rtol=0
     )
 
 
-def test_a_set_learns_through_a_frozen_backbone(folder):
-    def score(small):
-        return boildown.evaluate(small, ten_patterns(), network=f"hf:{folder}", runs=1, baseline=False)["overall"][
-            "mean"
-        ]
+def timm_resnet18():
+    """Weights under timm's names, and the network written out."""
+    weights, generator = {"fc.weight": torch.zeros(2, 512)}, rng()
 
-    assert_learns(score, network=f"hf:{folder}", ipc=3)
+    def layer(x, convolution, norm, width, side, stride):
+        if f"{norm}.bias" not in weights:
+            shape = (width, x.shape[1], side, side)
+            weights[f"{convolution}.weight"] = torch.randn(shape, generator=generator) / np.prod(shape[1:]) ** 0.5
+            for name, least in (("running_mean", 0), ("running_var", 1), ("weight", 1), ("bias", 0)):
+                weights[f"{norm}.{name}"] = least + torch.rand(width, generator=generator) / 10
+            weights[f"{norm}.num_batches_tracked"] = torch.tensor(1)
+        x = functional.conv2d(x, weights[f"{convolution}.weight"], stride=stride, padding=side // 2)
+        return functional.batch_norm(
+            x, *(weights[f"{norm}.{n}"] for n in ("running_mean", "running_var", "weight", "bias"))
+        )
+
+    def features(x):
+        x = functional.max_pool2d(layer(x, "conv1", "bn1", 64, 7, 2).relu(), 3, 2, 1)
+        for stage, block in np.ndindex(4, 2):
+            name, width, stride = f"layer{stage + 1}.{block}", 64 << stage, 1 + (stage > 0 and block == 0)
+            y = layer(x, f"{name}.conv1", f"{name}.bn1", width, 3, stride).relu()
+            y = layer(y, f"{name}.conv2", f"{name}.bn2", width, 3, 1)
+            x = (
+                y + (x if stride == 1 else layer(x, f"{name}.downsample.0", f"{name}.downsample.1", width, 1, 2))
+            ).relu()
+        return x.mean((2, 3))
+
+    return weights, features
 
 
-def test_real_features_are_computed_once_and_the_file_holds_no_path(folder):
-    data, reports = boildown.read(patterns([21, 21], (10, 12), seed=7)), []
-    for name in "ab":
-        with boildown.watch(reports.append):
-            boildown.distill(data, f"{name}.safetensors", ipc=1, steps=2, network=f"hf:{folder}", check=False)
-    assert sum(report.stage == "Backbone features" and report.fraction == 0 for report in reports) == 1
-    content = Path("a.safetensors").read_bytes()
-    assert content == Path("b.safetensors").read_bytes() and b"secret" not in content
-    small = boildown.load("a.safetensors")
-    with pytest.raises(boildown.InputError, match="hf:FOLDER"):
-        small.fit()
-    assert (small.fit(f"hf:{folder}")(next(data.test.chunks())).argmax(1) == data.test.labels).float().mean() > 0.8
-    results = boildown.evaluate(small, data, network=[f"hf:{folder}", "mlp"], runs=1, baseline=False)["results"]
-    assert [result["protocol"] for result in results] == ["probe", "quick"]
+def write_timm(folder, architecture, weights):
+    settings = {"input_size": [3, 32, 32], "crop_pct": 0.8, "mean": [0.5] * 3, "std": [0.25] * 3}
+    (folder / "config.json").write_text(json.dumps({"architecture": architecture, "pretrained_cfg": settings}))
+    save_file(weights, folder / "model.safetensors")
+    return str(folder)
 
 
-def test_pickled_weights_are_refused(toy, folder):
-    Path("old").mkdir()
-    for name in ("config.json", "preprocessor_config.json"):
-        Path("old", name).write_bytes((folder / name).read_bytes())
+def test_timms_resnets_load_without_timm(tmp_path):
+    (weights, features), picture = timm_resnet18(), smooth_picture(40, 60)
+    wanted = features((picture[..., 4:36, 14:46] - 0.5) / 0.25)
+    torch.testing.assert_close(
+        Pretrained(write_timm(tmp_path, "resnet18", weights))(picture), wanted, atol=1e-3, rtol=1e-3
+    )
+    with pytest.raises(boildown.InputError, match="not those of a resnet50"):
+        Pretrained(write_timm(tmp_path, "resnet50", weights))
+
+
+@pytest.mark.skipif(transformers.utils.is_timm_available(), reason="timm is installed")
+def test_timms_other_models_ask_for_it(tmp_path):
+    with pytest.raises(boildown.InputError, match=r"package that is missing: .*timm"):
+        Pretrained(write_timm(tmp_path, "convnext_atto", {"stem": torch.zeros(1)}))
+
+
+def test_pickled_weights_are_refused(toy, tmp_path):
+    (tiny_models.vit(tmp_path / "old") / "model.safetensors").unlink()
     torch.save({}, "old/pytorch_model.bin")
     with pytest.raises(boildown.InputError, match="safetensors"):
         boildown.distill(toy, network="hf:old")
+
+
+def test_lists_of_models_keep_folders_apart_and_take_nothing_else():
+    for name in ("a/model", "b/model", "one, two"):
+        Path(name).mkdir(parents=True)
+    assert resolve_backbones("hf:a/model, hf:b/model,hf:x/y")[0] == "hf:own:model,hf:own:model 2,hf:x/y"
+    assert len(resolve_backbones("hf:one, two")[0].split(",")) == 1
+    with pytest.raises(boildown.InputError, match="hf:OWNER/MODEL"):
+        resolve_backbones("hf:x/y,conv")

@@ -1,5 +1,6 @@
 """Score a set beside its baselines, and judge it. `evaluate`, `report` and the closing check all come here."""
 
+import logging
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -9,19 +10,40 @@ import torch
 from torch import Tensor
 
 from boildown.core.hardware import Hardware
-from boildown.core.protocol import Protocol
+from boildown.core.protocol import BACKBONE_PREFIX, WITNESSES, Protocol, is_backbone
 from boildown.core.task import NetworkFactory, Task
 from boildown.data.dataset import Data
 from boildown.engine.starts import Starts
 from boildown.evaluation.scores import judge_runs, pooled, spread_of
 from boildown.evaluation.scoring import Scorer, real_sizes
+from boildown.networks.hub import Unavailable
+from boildown.networks.pretrained import from_hub, is_from_folder
 from boildown.sets.distilled import DistilledSet
 
-SELECTOR = "kmeans"  # On pixels, herding's picks train networks worse than random ones do.
+log = logging.getLogger(__name__)
 # The spread of random subsets needs this many degrees of freedom, and the second number if it leaves the gap in doubt.
 _DEGREES = (3, 9)
 _BRIEF_UPDATES = 50  # For the further draws that supply them.
 _CEILING_IMAGES, _CEILING_EPOCHS = 150_000, 30  # The default ceiling sees the fewer of these.
+
+
+def scored_networks(protocol: Protocol) -> list[Protocol]:
+    """A protocol's own, and for pretrained models one more. Someone who gave only folders gets no download."""
+    names = protocol.recipe.networks
+    if protocol.name != "pretrained" or all(map(is_from_folder, names)):
+        return protocol.each_network()
+    for witness in [name for name in WITNESSES if name not in names][:1]:
+        try:
+            from_hub(witness)()
+            protocol = protocol.changed(network=",".join([*names, witness]))
+        except Unavailable as error:
+            log.warning("The set is scored only on models that it was made with, which flatters it. %s", error)
+    return protocol.each_network()
+
+
+def _selector(protocol: Protocol) -> str:
+    """On pixels, herding's picks train networks worse than random ones do."""
+    return "herding" if protocol.backbone else "kmeans"
 
 
 @dataclass(frozen=True)
@@ -41,22 +63,24 @@ class Assessment:
             full_epochs: For the ceiling. None chooses them, for the first network alone.
         """
         results: list[dict[str, Any]] = []
-        scorers: dict[str | None, tuple[Scorer, Tensor | None]] = {}
+        scorers: dict[str | None, Scorer] = {}
+        selections: dict[str | None, Tensor] = {}
         for protocol in protocols:
             if protocol.backbone not in scorers:
-                scorer = Scorer.of(self.data, protocol, self.hardware, self.seed, self.factories)
-                scorers[protocol.backbone] = scorer, self._picks(scorer, protocol) if draws else None
-            scorer, picks = scorers[protocol.backbone]
-            picks = None if self.thrifty and results else picks
+                scorers[protocol.backbone] = Scorer.of(self.data, protocol, self.hardware, self.seed, self.factories)
+            scorer, guide = scorers[protocol.backbone], self._guide(protocol, protocols)
+            if draws and guide.backbone not in selections:
+                selections[guide.backbone] = self._picks(scorer, guide)
+            picks = None if self.thrifty and results and not protocol.backbone else selections.get(guide.backbone)
             result: dict[str, Any] = {"network": protocol.recipe.network, "protocol": protocol.name}
             result |= scorer.score_set(self.small, protocol, runs)
             result["random"] = scorer.score_random(self.small, protocol, draws) if draws else None
-            note = f"picks of {SELECTOR}"
+            note = f"picks of {_selector(protocol)}"
             result["selector"] = None if picks is None else scorer.score_real([picks], protocol, note, self.small)
             epochs = self._ceiling_epochs(protocol) if full_epochs is None and not results else full_epochs or 0
             results.append(result | self._ranking(scorer, protocol, result, epochs))
         found = {"results": results, "test_images": len(self.data.test), "overall": pooled(results)}
-        return found | (self._judged(results, scorers[protocols[0].backbone][0], protocols[0]) if draws else {})
+        return found | (self._judged(results, scorers[protocols[0].backbone], protocols[0]) if draws else {})
 
     def _ranking(self, scorer: Scorer, protocol: Protocol, score: dict[str, Any], epochs: int) -> dict[str, Any]:
         """The ceiling, and DD-Ranking's two measures."""
@@ -75,20 +99,35 @@ class Assessment:
         least = recipe.updates(len(self.small)) / math.ceil(images / recipe.batch)
         return math.ceil(max(least, min(_CEILING_EPOCHS, _CEILING_IMAGES / images)))
 
+    def _guide(self, protocol: Protocol, protocols: Sequence[Protocol]) -> Protocol:
+        """Whose features the selector compares. Like the set, it gets the models that the set was made with."""
+        own = [
+            one.backbone for one in protocols if one.backbone and one.backbone in self.small.protocol.recipe.networks
+        ]
+        return protocol.changed(network=",".join(own)) if protocol.backbone and own else protocol
+
     def _picks(self, scorer: Scorer, protocol: Protocol) -> Tensor:
         """What the selector would pick for the same storage."""
         train, sizes = self.data.train, real_sizes(self.small)
-        task = Task(train.shape, tuple(map(len, train.members)), max(sizes), self.hardware, protocol, self.seed)
+        task = Task(
+            train.shape,
+            tuple(map(len, train.members)),
+            max(sizes),
+            self.hardware,
+            protocol,
+            self.seed,
+            dict(self.factories),
+        )
         features = "network" if protocol.backbone else "pixels"
         starts = Starts(train, task, scorer.preparation.space, scorer.preparation, features)
-        picks = starts.selected(SELECTOR, max(sizes)).indices
+        picks = starts.selected(_selector(protocol), max(sizes)).indices
         return torch.cat([picks[train.labels[picks] == c][:size] for c, size in enumerate(sizes)])
 
     def _judged(self, results: list[dict[str, Any]], scorer: Scorer, protocol: Protocol) -> dict[str, Any]:
         test, repeats = self.data.test, [result["random"] for result in results]
         ours, random, both = pooled(results), pooled(repeats), [result for result in results if result["selector"]]
         selector = pooled([result["selector"] for result in both])
-        selector |= {"name": SELECTOR, "networks": [result["network"] for result in both]}
+        selector |= {"name": _selector(protocol), "networks": [result["network"] for result in both]}
         brief = protocol.abridged(len(self.small)).shortened(_BRIEF_UPDATES, len(self.small))
         known = spread_of(repeats, test).degrees
         for degrees in _DEGREES:
@@ -98,7 +137,14 @@ class Assessment:
         picked, own = (score[judged["judged_by"]] for score in (selector, pooled(both)))
         if picked > own:
             judged["verdict"] += (
-                f" Real images picked by {SELECTOR} score higher than the set: {picked:.1%} against {own:.1%}, "
+                f" Real images picked by {selector['name']} score higher than the set: {picked:.1%} against {own:.1%}, "
                 f"with {', '.join(selector['networks'])}."
             )
+        for result in results if self.small.protocol.backbone else ():
+            if is_backbone(name := result["network"]) and name not in self.small.protocol.recipe.networks:
+                scores = [score[judged["judged_by"]] for score in (result, result["selector"], result["random"])]
+                judged["verdict"] += (
+                    " On {}, which distilling did not use, the set gets {:.1%}, picks of herding {:.1%} and random "
+                    "photos {:.1%}.".format(name.removeprefix(BACKBONE_PREFIX), *scores)
+                )
         return judged | {"overall": ours | {"random": random, "selector": selector}}

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from boildown.api.assessing import Assessment
+from boildown.api.assessing import Assessment, scored_networks
 from boildown.core.errors import InputError
 from boildown.core.protocol import Protocol
 from boildown.core.task import Task
@@ -18,7 +18,7 @@ from boildown.evaluation.scores import summarise, tally
 from boildown.sets.distilled import DistilledSet
 
 log = logging.getLogger(__name__)
-_MOST_TEST_IMAGES, _LEAST_PER_CLASS = 2000, 20
+_TEST_IMAGES, _TEST_PHOTOS = (2000, 20), (300, 4)  # The most in all, unless that leaves fewer than this for a class.
 _PLAIN_UPDATES = 200  # `plain` has learned a small set by then. The other protocols need all of their schedule.
 _CHEAP_PIXELS, _CHEAP_DRAWS = 16 * 16, 5  # Images this small get this many random subsets, as a linear head does.
 
@@ -34,7 +34,8 @@ def check_outcome(outcome: Outcome, data: Data, task: Task) -> dict[str, Any] | 
     if not len(data.test):
         log.warning("There is no check, as the classes have too few different pictures to hold any out.")
         return None
-    test = data.test.subset(data.test.spread(max(_MOST_TEST_IMAGES, _LEAST_PER_CLASS * task.classes)))
+    most, least = _TEST_PHOTOS if task.protocol.backbone else _TEST_IMAGES
+    test = data.test.subset(data.test.spread(max(most, least * task.classes)))
     small, data = outcome.small, Data(replace(data.corpus, parts={"train": data.train.part, "test": test.part}))
     try:
         check_overlap(data)
@@ -42,14 +43,14 @@ def check_outcome(outcome: Outcome, data: Data, task: Task) -> dict[str, Any] | 
         log.warning("There is no check. %s", error)
         return None
     protocol = _affordable(small)
-    networks = protocol.each_network()
+    networks = scored_networks(protocol)
     cheap = protocol.backbone or math.prod(small.shape[1:]) <= _CHEAP_PIXELS
     draws = math.ceil(_CHEAP_DRAWS / len(networks)) if cheap else 1
     found = Assessment(small, data, task.hardware, task.seed, task.factories, thrifty=True).of(networks, 1, draws)
     ours, random, selector = found["overall"], found["overall"]["random"], found["overall"]["selector"]
     result = {key: found[key] for key in ("test_images", "verdict", "outcome", "judged_by")} | {
         "protocol": protocol.name,
-        "networks": protocol.recipe.networks,
+        "networks": [network.recipe.network for network in networks],
         "mirrored": protocol.recipe.flip,
         "shortened": protocol != small.protocol,
         "accuracy": ours["mean"],
@@ -60,6 +61,14 @@ def check_outcome(outcome: Outcome, data: Data, task: Task) -> dict[str, Any] | 
         "selector_networks": selector["networks"],
         "selector_accuracy": selector["mean"],
         "selector_balanced": selector["balanced"],
+    }
+    result["by_network"] = {
+        one["network"]: {
+            "accuracy": one["mean"],
+            "random": one["random"]["mean"],
+            "selector": one["selector"] and one["selector"]["mean"],
+        }
+        for one in found["results"]
     }
     if outcome.kernel_predictor:
         result["kernel"] = summarise([tally(outcome.kernel_predictor, test.chunks(), test)], test)["mean"]

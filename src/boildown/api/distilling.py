@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -10,7 +11,7 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from boildown.api.notes import remember
-from boildown.api.options import Overrides, gather_overrides, parse_budget, parse_time
+from boildown.api.options import DEFAULT_IPC, Overrides, gather_overrides, parse_budget, parse_time
 from boildown.core.errors import require_whole
 from boildown.core.files import PathLike, claim_output
 from boildown.core.guarantee import parse_guarantee
@@ -28,7 +29,7 @@ _DELTA = 1e-5
 
 def distill(
     data: Any,
-    output: PathLike | None = None,
+    output: PathLike | Callable[[int], PathLike] | None = None,
     *,
     ipc: int | None = None,
     bytes: int | str | None = None,
@@ -61,14 +62,16 @@ def distill(
 
     Args:
         data: A path, a known name, the result of `read`, a torch Dataset or an (images, labels) pair.
-        output: Where to save the set and its grid. With it, an interrupted run resumes.
-        ipc: The storage budget, in images for each class. It is 10 unless `bytes` is given.
+        output: Where to save the set and its grid. With it, an interrupted run resumes. A function is given the
+            `ipc`, and returns the path.
+        ipc: The storage budget, in images for each class. By default 10, or a tenth of a typical class if that is less.
         bytes: A budget for the whole file instead, such as 40000 or "120kB".
         epsilon: Make the set (epsilon, delta)-differentially private. Every such run spends this much again.
         time: Seconds, or text such as "5m", for everything up to the saved file.
         steps: A fixed length instead, which makes the run repeatable.
-        protocol: The training that the set is made for. By default `plain`, which is an ordinary loop on 8-bit files;
-            other methods than frepo, and the paper preset, default to their authors'.
+        protocol: The training that the set is made for. By default `plain`, which is an ordinary loop on 8-bit files,
+            or `pretrained` for photos larger than 128 px. Other methods than frepo, and the paper preset, default to
+            their authors'.
         network: A network to make it for, in place of the protocol's own.
         set: Settings of the method and form, as a dict or as "KEY=VALUE" strings. They override `config`.
         memory: A set of earlier classes. The result holds those and the data's, and needs none of the old data.
@@ -80,9 +83,17 @@ def distill(
     started = monotonic()
     (ipc, bytes), seed, seconds = parse_budget(ipc, bytes), require_whole("seed", seed, 0), parse_time(time)
     budget = parse_guarantee(epsilon, delta, _DELTA)
+    if budget and ipc is None:  # Class sizes are private.
+        ipc = DEFAULT_IPC
+    if callable(output) and ipc is not None:
+        output = output(ipc)
     overrides = gather_overrides(config, set, steps=steps, init=init, sampler=sampler, network=network)
     world = World.current()
-    path = None if output is None else world.lead(lambda: claim_output(output, overwrite or dry_run, ".safetensors"))
+
+    def claimed(wanted: PathLike) -> Path:
+        return world.lead(lambda: claim_output(wanted, overwrite or dry_run, ".safetensors"))
+
+    path = None if output is None or callable(output) else claimed(output)
 
     from boildown.api.checking import check_outcome, refuse_copied_test
     from boildown.api.planning import Request
@@ -103,17 +114,27 @@ def distill(
     private = PrivateRun.of(request, *budget, earlier, path) if budget else None
     with ExitStack() as stack:
         stack.enter_context(request.hardware.without_tf32())
-        if path and not dry_run:
-            world.lead(lambda: stack.enter_context(checkpoint.sole_writer(path)))
-            if request.method is None:
-                world.lead(lambda: checkpoint.refuse_unfinished(path))
-        read = partial(request.read, data, wanted, test, earlier)
-        planner = partial(request.plan, memory=earlier, growing=growing)
+
+        def guard(path: Path | None) -> Path | None:
+            if path and not dry_run:
+                world.lead(lambda: stack.enter_context(checkpoint.sole_writer(path)))
+                if request.method is None:
+                    world.lead(lambda: checkpoint.refuse_unfinished(path))
+            return path
+
+        def read() -> Data:
+            nonlocal request
+            request, found = request.read(data, wanted, test, earlier)
+            return found
+
+        guard(path)
         real = private.read(read) if private else read()
+        path = guard(claimed(output(request.ipc or 0))) if callable(output) else path
         if real and not isinstance(data, Data):
             log.info("Read %s.", real.describe())
         if real and check and not earlier:
             refuse_copied_test(real)
+        planner = partial(request.plan, memory=earlier, growing=growing)
         source = private.stand_in(real, planner, dry_run) if private else real
         assert source is not None
         plan = planner(source)

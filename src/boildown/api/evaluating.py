@@ -49,7 +49,7 @@ def evaluate(
     runs, seed = require_whole("runs", runs, 1), require_whole("seed", seed, 0)
     full_epochs = None if full_epochs is None else require_whole("full_epochs", full_epochs, 0)
 
-    from boildown.api.assessing import Assessment
+    from boildown.api.assessing import Assessment, scored_networks
     from boildown.core.hardware import Hardware
     from boildown.core.protocol import named
     from boildown.evaluation.pairing import data_for
@@ -63,7 +63,7 @@ def evaluate(
     hardware = Hardware.detect(device)
     small = set if isinstance(set, DistilledSet) else hardware.world.lead(lambda: as_set(set))
     chosen, (names, factories) = protocol_for(protocol, small, flip), resolve_networks(network)
-    protocols = [chosen.with_network(name, named("quick", small.sizes)) for name in names] or chosen.each_network()
+    protocols = [chosen.with_network(name, named("quick", small.sizes)) for name in names] or scored_networks(chosen)
     assessment = Assessment(small, data_for(small, data, test), hardware, seed, factories)
     log.info("Scoring on %s.", hardware.describe())
     return assessment.of(protocols, runs, runs if baseline else 0, full_epochs)

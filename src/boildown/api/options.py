@@ -14,7 +14,7 @@ from boildown.core.files import PathLike
 Overrides = Mapping[str, Any] | Iterable[str] | None
 _UNITS = {"": 1, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}
 _BYTE_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 1 << 10, "mi": 1 << 20, "gi": 1 << 30}
-_DEFAULT_IPC = 10
+DEFAULT_IPC = 10
 
 
 def parse_time(time: float | str | None) -> float | None:
@@ -30,10 +30,10 @@ def parse_time(time: float | str | None) -> float | None:
     return seconds
 
 
-def parse_budget(ipc: int | None, size: int | str | None) -> tuple[int, int | None]:
+def parse_budget(ipc: int | None, size: int | str | None) -> tuple[int | None, int | None]:
     """Return the images for each class, and the bytes from `40000`, `"40kB"`, `"1.5 MB"` or `"64KiB"`, if given."""
     if size is None:
-        return require_whole("ipc", _DEFAULT_IPC if ipc is None else ipc, 1), None
+        return None if ipc is None else require_whole("ipc", ipc, 1), None
     if ipc is not None:
         raise InputError("--ipc and --bytes both set the budget. Give one of them.")
     found = re.fullmatch(r"(\d{1,15}\.?\d{0,15}|\.\d{1,15})\s*([kmg]i?|)(?:b|bytes)?", str(size).strip().lower())
@@ -42,9 +42,9 @@ def parse_budget(ipc: int | None, size: int | str | None) -> tuple[int, int | No
     return 1, count
 
 
-def budget_name(ipc: int | None, size: str | None) -> str:
+def budget_name(ipc: int, size: str | None) -> str:
     """For a file's name: `ipc10` or `120kB`."""
-    return f"ipc{_DEFAULT_IPC if ipc is None else ipc}" if size is None else re.sub(r"[^\w.]", "", size)
+    return f"ipc{ipc}" if size is None else re.sub(r"[^\w.]", "", size)
 
 
 def gather_overrides(config: PathLike | None, pairs: Overrides, **options: Any) -> dict[str, Any]:

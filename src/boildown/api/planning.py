@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from boildown.api import resolving
+from boildown.api.options import DEFAULT_IPC
 from boildown.core.contracts import Method, MethodSettings
 from boildown.core.errors import InputError, choose, first_few
 from boildown.core.hardware import Hardware
 from boildown.core.plugins import import_object
-from boildown.core.protocol import PROTOCOLS, is_backbone
+from boildown.core.protocol import BACKBONE_PREFIX, PHOTO_SIZE, PROTOCOLS, is_backbone
 from boildown.core.task import NetworkFactory, Task
 from boildown.data.dataset import Data
 from boildown.data.sizes import Size
@@ -28,14 +29,14 @@ from boildown.sets.distilled import DistilledSet
 
 log = logging.getLogger(__name__)
 MAX_BUDGET_VALUES = 1 << 30
-_BACKBONE_SIZE = (128, 128)  # For photos, which a pretrained model cannot make out at the usual default.
+_FOR_ANY_PROTOCOL = {"steps", "init", "sampler", "precision"}
 
 
 @dataclass(frozen=True)
 class Request:
     """What the user asked for, before any data has been read."""
 
-    ipc: int
+    ipc: int | None  # None leaves it to the data.
     seconds: float | None
     method_name: str
     method: type[Method] | None
@@ -47,10 +48,11 @@ class Request:
     seed: int
     hardware: Hardware
     bytes: int | None = None  # A budget for the file, from which `ipc` then follows.
+    backbones: str | None = None  # Those of the default models that can be had, if photos called for them.
 
     @staticmethod
     def of(
-        ipc: int,
+        ipc: int | None,
         method: str | type[Method],
         overrides: Mapping[str, Any],
         *,
@@ -71,6 +73,8 @@ class Request:
         factories: dict[str, NetworkFactory] = {}
         if "network" in overrides:
             overrides["network"], factories = resolve_network(overrides["network"])
+        if protocol == "pretrained" and not is_backbone(overrides.get("network", BACKBONE_PREFIX)):
+            raise InputError("The pretrained protocol needs pretrained models. Give --network as hf:OWNER/MODEL.")
         if method_type is None and (boost or form != "pixels" or overrides.keys() - {"features", "steps", "network"}):
             raise InputError(
                 f"{name} picks real images and learns nothing, so it takes features or a network, but no form, "
@@ -87,12 +91,25 @@ class Request:
             ipc, seconds, name, method_type, form, preset, protocol, overrides, factories, seed, hardware, bytes
         )
 
-    def read(self, data: Any, size: Size | None, test: Any, memory: DistilledSet | None) -> Data:
-        """Read the data on every rank, at the size that a memory or a backbone calls for."""
-        size = size or (memory.shape[1:] if memory else None)
-        corpus = open_source(data, size, test, lone_class=memory is not None)
-        if corpus.rescaled and not (size or isinstance(data, Data)) and is_backbone(self.overrides.get("network", "")):
-            corpus = open_source(data, _BACKBONE_SIZE, test)
+    def read(self, data: Any, size: Size | None, test: Any, memory: DistilledSet | None) -> tuple["Request", Data]:
+        """Read the data on every rank. What the request left to the data is settled in the one that is returned."""
+        size, request = size or (memory.shape[1:] if memory else None), self
+        asked = self.protocol == "pretrained" or is_backbone(self.overrides.get("network", ""))
+        by_default = not (asked or size) and self._suits_photos()
+        photo_size = PHOTO_SIZE if asked or by_default else None
+        corpus = open_source(data, size, test, memory is not None, photo_size)
+        if asked and corpus.rescaled and not (corpus.large or size or isinstance(data, Data)):
+            corpus = open_source(data, PHOTO_SIZE, test)  # Small pictures of mixed sizes would be thumbnails.
+        if by_default and corpus.photos:
+            if backbones := self.hardware.world.lead(resolving.available_backbones):
+                request = replace(self, protocol="pretrained", backbones=backbones)
+            else:
+                log.warning("No pretrained model can be had, so the set is made for the plain protocol.")
+                corpus = open_source(data, size, test) if corpus.rescaled else corpus
+        if self.ipc is None:
+            request = replace(request, ipc=resolving.default_ipc(corpus.counts("train")))
+            if request.ipc != DEFAULT_IPC:
+                log.info("The classes are small, so each gets %d. --ipc sets another number of images.", request.ipc)
         if memory and memory.shape != corpus.shape:
             raise InputError(
                 f"The memory's images have shape {list(memory.shape)}, but the data's have {list(corpus.shape)}. "
@@ -101,7 +118,13 @@ class Request:
         source = Data(corpus)
         if len(set(self.hardware.world.gather(source.train.fingerprint))) > 1:
             raise InputError("The processes read different data. Give every machine the same copy of it.")
-        return source
+        return request, source
+
+    def _suits_photos(self) -> bool:
+        """Whether nothing was asked for that a set for pretrained models would not have."""
+        if self.protocol or self.bytes or self.form != "pixels" or self.overrides.keys() - _FOR_ANY_PROTOCOL:
+            return False
+        return self.method is None or self.method.default_protocol(self.preset) == "plain"
 
     def plan(self, data: Data, memory: DistilledSet | None = None, growing: bool = False) -> Plan:
         if memory and self.protocol not in (None, memory.protocol.name):
@@ -117,11 +140,15 @@ class Request:
         default = resolving.default_protocol(
             self.method, self.preset, {} if self.protocol or memory else self.overrides
         )
-        protocol = resolving.protocol_of(
-            self.protocol or default, self.overrides.get("network"), data, self.ipc, memory
-        )
+        ipc, network = self.ipc or DEFAULT_IPC, self.overrides.get("network", self.backbones)
+        protocol = resolving.protocol_of(self.protocol or default, network, data, ipc, memory)
+        if protocol.backbone and (self.bytes or self.form != "pixels"):
+            raise InputError(
+                "A set for pretrained models holds whole 8-bit pictures, so it takes neither --bytes nor a --form. "
+                "Give --ipc alone, and --size for smaller pictures."
+            )
         counts, growing = tuple(data.corpus.counts("train")), growing or memory is not None
-        task = Task(data.shape, counts, self.ipc, self.hardware, protocol, self.seed, self.factories, growing=growing)
+        task = Task(data.shape, counts, ipc, self.hardware, protocol, self.seed, self.factories, growing=growing)
         budget = None
         if self.bytes:
             choices = FORMS[self.form], self.preset, self.overrides, self.seconds
@@ -142,9 +169,11 @@ class Request:
         if self.method:
             settings = resolving.overridden(self.method_name, self.method, settings, form_settings, self.overrides)
         protocol, settings = resolving.agreed(protocol, settings if self.method else settings.updated(self.overrides))
-        memory = memory if self.method and self.method.fits_kernel and settings.joint else None
+        memory = (
+            memory if self.method and self.method.fits_kernel and settings.joint and not protocol.backbone else None
+        )
         task = replace(task, protocol=protocol, remembered=len(all_classes(data.classes, memory)) - task.classes)
-        if self.method and self.method.fits_kernel and task.outputs < 2:
+        if self.method and self.method.fits_kernel and task.outputs < 2 and not protocol.backbone:
             raise InputError(f"{self.method_name} cannot learn from one class alone. Leave joint on, or use dm.")
         _advise(task, data, settings, selector=self.method is None)
         return Plan(

@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 
+from boildown.api.options import DEFAULT_IPC
 from boildown.api.planning import Request
 from boildown.core.errors import InputError
 from boildown.core.hardware import keep_freed_memory
@@ -151,7 +152,7 @@ class PrivateRun:
         return _TIME_SHARE * self.request.seconds / releases.seconds_per_pass(shape, self.request.hardware.device)
 
     def _sized(self, shape: Shape, classes: int) -> tuple[int, int]:
-        ipc, steps = self.request.ipc, float(self.request.overrides.get("steps", _FULL_STEPS))
+        ipc, steps = self.request.ipc or DEFAULT_IPC, float(self.request.overrides.get("steps", _FULL_STEPS))
         affordable = self._passes(shape) / _FITTING_PASSES / classes / math.prod(standin.sized(shape, classes, ipc, 1))
         return standin.sized(shape, classes, ipc, min(1, steps / _FULL_STEPS, affordable))
 

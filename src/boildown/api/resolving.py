@@ -1,28 +1,29 @@
 """Decide, once, the protocol of a run and the settings that go with it."""
 
 import logging
-from collections.abc import Mapping
+import statistics
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from boildown.api.options import DEFAULT_IPC
 from boildown.core.contracts import Method, MethodSettings
 from boildown.core.errors import InputError, choose
-from boildown.core.protocol import Protocol, Sizes, named
+from boildown.core.protocol import BACKBONES, Protocol, Sizes, is_backbone, named
 from boildown.core.settings import Settings
 from boildown.core.task import Task
 from boildown.data.dataset import Data
 from boildown.inits import INITS
+from boildown.methods.cost import painting_steps
+from boildown.networks.hub import Unavailable
+from boildown.networks.pretrained import from_hub
 from boildown.samplers import SAMPLERS
 from boildown.sets.distilled import DistilledSet
 from boildown.training.statistics import is_mirror_safe
 
 log = logging.getLogger(__name__)
-_OPTIONS: tuple[str, ...] = ("ipc", "time", "method", "form", "preset", "protocol", "size", "seed", "device", "test")
-_OPTIONS += (
-    "output",
-    "boost",
-    "bytes",
-)
+_OPTIONS = {"ipc", "bytes", "time", "method", "form", "preset", "protocol", "boost"}
+_OPTIONS |= {"size", "seed", "device", "test", "output"}
 
 
 def default_protocol(method: type[Method] | None, preset: str, overrides: Mapping[str, Any]) -> str:
@@ -33,6 +34,23 @@ def default_protocol(method: type[Method] | None, preset: str, overrides: Mappin
         log.info("The setting %s goes beyond plain pixels and labels, so the set is made for quick.", beyond[0])
         return "quick"
     return name
+
+
+def default_ipc(counts: Sequence[int]) -> int:
+    """Ten, or a tenth of a typical class if that is less."""
+    return max(1, min(DEFAULT_IPC, round(statistics.median(counts) / 10)))
+
+
+def available_backbones() -> str | None:
+    """Those of the default models that can be had."""
+    found = []
+    for name in BACKBONES.split(","):
+        try:
+            from_hub(name)()
+            found.append(name)
+        except Unavailable as error:
+            log.warning("%s", error)
+    return ",".join(found) or None
 
 
 def protocol_of(name: str, network: str | None, data: Data, ipc: int, memory: DistilledSet | None) -> Protocol:
@@ -51,8 +69,10 @@ def suited(preset: MethodSettings, task: Task, authors_protocol: bool) -> Method
         preset = replace(preset, whitening="auto")
     if protocol.eight_bit:
         preset = replace(preset, clamp=True)
-    if protocol.backbone:  # A step through it costs far more than one through a narrow network, and fewer will do.
-        preset = replace(preset, steps=200, features="network", whitening="auto", clamp=True, label_lr=0.0)
+    if protocol.backbone:  # The method only blends features. Length and step size are those of painting.
+        at_once = 8 if task.hardware.device.type == "cpu" else 64
+        preset = replace(preset, steps=painting_steps(task, at_once), image_lr=0.075, max_examples=at_once)
+        preset = replace(preset, network=protocol.recipe.network, features="network", whitening="auto", init="centres")
     if protocol.hard_labels or task.classes > task.values:  # Labels would be lost, or would outweigh the images.
         preset = replace(preset, label_lr=0.0)
     return preset
@@ -76,7 +96,7 @@ def overridden(
         )
     if settings.label_lr and not method.learns_labels:
         raise InputError(f"{name} gives labels no gradient. Leave label_lr at 0.")
-    if "," in settings.network and not method.mixes_networks:
+    if "," in settings.network and not (method.mixes_networks or is_backbone(settings.network)):
         raise InputError(f"{name} uses one architecture. Name a single network.")
     form.updated(form.own(overrides))
     return settings

@@ -59,9 +59,14 @@ Ipc = Annotated[int, Option(help="Storage budget, in images for each class.")]
 Time = Annotated[str | None, Option(help="Time up to the saved set: 90, 90s, 5m or 2h.")]
 Steps = Annotated[int | None, Option(help="A fixed length instead, which gives the same bytes each time on one CPU.")]
 Preset = Annotated[str, Option(help="fast is our recipe; paper is the authors'.")]
-_PROTOCOLS = "plain (an ordinary loop on 8-bit files), quick, frepo, dc, krr or rfad"
+_PROTOCOLS = (
+    "plain (an ordinary loop on 8-bit files), pretrained (a head on a frozen model), quick, frepo, dc, krr or rfad"
+)
 Protocol = Annotated[str | None, Option(help=f"{_PROTOCOLS}. By default the set's own.")]
-MadeFor = Annotated[str | None, Option(help=f"The training to distil for: {_PROTOCOLS}. By default the method's own.")]
+MadeFor = Annotated[
+    str | None,
+    Option(help=f"The training to distil for: {_PROTOCOLS}. By default the method's own, or pretrained for photos."),
+]
 Networks = Annotated[list[str] | None, Option(help=f"One or more of {_NETWORKS}.")]
 Runs = Annotated[int, Option(help="Networks to train for each score.")]
 FullEpochs = Annotated[int | None, Option(help="Epochs on all the data, for the ceiling; 0 for none.")]
@@ -92,9 +97,10 @@ def distill(
     output: Annotated[
         str | None, Option("--output", "-o", metavar="SET", help="By default NAME-ipcN.safetensors, here.")
     ] = _DISTILL["output"],
-    ipc: Annotated[int | None, Option(help="Storage budget, in images for each class.", show_default="10")] = _DISTILL[
-        "ipc"
-    ],
+    ipc: Annotated[
+        int | None,
+        Option(help="Storage budget, in images for each class.", show_default="10, or fewer for small classes"),
+    ] = _DISTILL["ipc"],
     bytes: Annotated[
         str | None, Option(metavar="SIZE", help="A budget for the whole file instead, as in 120kB.")
     ] = _DISTILL["bytes"],
@@ -133,7 +139,7 @@ def distill(
     """Distil a dataset into a set. After an interruption, the same command carries on."""
     options = _passed(locals())
     name = Path(data).absolute().name.lstrip(".").partition(".")[0] or "data"
-    options["output"] = output or f"{name}-{budget_name(ipc, bytes)}.safetensors"
+    options["output"] = output or (lambda count: f"{name}-{budget_name(count, bytes)}.safetensors")
     if dry_run:
         perform(lambda: boildown.distill(**options), views.predicted, as_json, shared=True)
     else:

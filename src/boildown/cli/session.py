@@ -15,7 +15,7 @@ from rich.progress import BarColumn, TaskProgressColumn, TextColumn
 from rich.progress import Progress as Bar
 
 from boildown.core.errors import InputError, is_out_of_memory
-from boildown.core.progress import Progress, watch
+from boildown.core.progress import Progress, clock, watch
 from boildown.core.world import launched, together
 
 _QUIET_SECONDS = 10  # Between progress lines, when stderr is not a terminal.
@@ -64,13 +64,6 @@ class _Display(logging.Handler):
         else:
             share = "" if progress.fraction is None else f" {progress.fraction:.0%}"
             self.say(f"{progress.stage}{share} {progress.note}{left}")
-
-
-def clock(seconds: float) -> str:
-    minutes, rest = divmod(round(seconds), 60)
-    return (
-        f"{minutes // 60}h{minutes % 60:02}m" if minutes >= 60 else f"{minutes}m{rest:02}s" if minutes else f"{rest}s"
-    )
 
 
 def perform(

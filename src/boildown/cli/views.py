@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from boildown.cli.session import clock
 from boildown.cli.text import say, table
 from boildown.core.findings import attack_tables
 from boildown.core.guarantee import in_words
+from boildown.core.progress import clock
 
 Result = dict[str, Any]
 
@@ -31,7 +31,8 @@ def distilled(result: Result) -> None:
         say(check["verdict"])
         networks = ("the mean of " if len(check["networks"]) > 1 else "") + ", ".join(check["networks"])
         training = f"{'a shortened' if check['shortened'] else 'the'} {check['protocol']} protocol"
-        training += f", {'with' if check['mirrored'] else 'without'} mirroring"
+        if check["protocol"] != "pretrained":
+            training += f", {'with' if check['mirrored'] else 'without'} mirroring"
         say(f"That is {networks} under {training}, on {check['test_images']:,} test images. For more, use evaluate.")
 
 

@@ -30,3 +30,10 @@ def watch(callback: Callable[[Progress], None]) -> Iterator[None]:
 def announce(stage: str, fraction: float | None, note: str = "", **details: Any) -> None:
     for callback in _watchers.get():
         callback(Progress(stage, fraction, note, **details))
+
+
+def clock(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    return (
+        f"{minutes // 60}h{minutes % 60:02}m" if minutes >= 60 else f"{minutes}m{rest:02}s" if minutes else f"{rest}s"
+    )

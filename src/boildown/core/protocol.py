@@ -14,6 +14,11 @@ from boildown.core.errors import choose
 from boildown.core.recipe import Recipe, dc_recipe
 
 BACKBONE_PREFIX = "hf:"
+# Small, unlike each other, and under Apache 2.0. `fit()` uses the first.
+BACKBONES = "hf:facebook/dinov2-small,hf:microsoft/resnet-18"
+# Scores also use the first of these that a set was not made with.
+WITNESSES = ("hf:microsoft/resnet-50", "hf:microsoft/swin-tiny-patch4-window7-224", "hf:google/vit-base-patch16-224")
+PHOTO_SIZE = (224, 224)
 _BRIEF_UPDATES = 500
 
 
@@ -28,8 +33,8 @@ class Protocol:
 
     @property
     def backbone(self) -> str | None:
-        """The frozen model that turns pixels into what the network sees, if there is one."""
-        return self.recipe.network if is_backbone(self.recipe.network) else None
+        """The frozen model that turns pixels into what the first network sees, if there is one."""
+        return self.recipe.networks[0] if is_backbone(self.recipe.network) else None
 
     def changed(self, **recipe: Any) -> "Protocol":
         return replace(self, recipe=replace(self.recipe, **recipe))
@@ -37,7 +42,7 @@ class Protocol:
     def with_network(self, network: str, fallback: "Protocol") -> "Protocol":
         """Swap the network and keep the rest. A backbone brings its own training, and `fallback` takes that away."""
         if is_backbone(network):
-            return probe(network)
+            return pretrained(network)
         return (fallback if self.backbone else self).changed(network=network)
 
     def each_network(self) -> list["Protocol"]:
@@ -114,6 +119,7 @@ def _rfad(sizes: Sizes) -> Recipe:
 
 PROTOCOLS: dict[str, Callable[[Sizes], Protocol]] = {
     "plain": lambda sizes: Protocol("plain", _mirroring_colour(_PLAIN, sizes), eight_bit=True, hard_labels=True),
+    "pretrained": lambda sizes: pretrained(BACKBONES),
     "quick": lambda sizes: Protocol("quick", _mirroring_colour(_QUICK, sizes), "zca"),
     "frepo": lambda sizes: Protocol("frepo", _mirroring_colour(_WIDE, sizes), "zca"),
     "krr": lambda sizes: Protocol("krr", _mirroring_colour(_WIDE, sizes), "zca", ridge_head=True),
@@ -126,8 +132,14 @@ def named(name: str, sizes: Sizes) -> Protocol:
     return choose("protocol", name, PROTOCOLS)(sizes)
 
 
+def pretrained(backbones: str) -> Protocol:
+    """Logistic regression on a frozen backbone's features, which have unit length. scikit-learn's C is 100."""
+    head = Recipe(network=backbones, loss="ce", optimiser="lbfgs", weight_decay=0.01, steps=0)
+    return Protocol("pretrained", head, eight_bit=True, hard_labels=True)
+
+
 def probe(backbone: str) -> Protocol:
-    """A linear head on a frozen backbone's features, which have unit length."""
+    """The same head, trained step by step, as methods and sets of format 1 train it."""
     head = Recipe(network=backbone, optimiser="sgd", lr=1.0, momentum=0.9, steps=500, batch=1000, schedule="cosine")
     return Protocol("probe", head, "spectral")
 

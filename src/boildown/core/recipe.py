@@ -19,7 +19,9 @@ class Recipe(Settings):
     loss: str = setting(
         "mse", "Half squared error, or cross-entropy on labels or on targets.", choices=("mse", "ce", "soft-ce")
     )
-    optimiser: str = setting("adam", "Optimiser.", choices=("adam", "adamw", "sgd"))
+    optimiser: str = setting(
+        "adam", "Optimiser; lbfgs is logistic regression.", choices=("adam", "adamw", "sgd", "lbfgs")
+    )
     lr: float = setting(1e-3, "Peak learning rate.", at_least=0)
     momentum: float = setting(0.0, "Momentum of SGD.", at_least=0, at_most=1)
     weight_decay: float = setting(0.0, "L2 penalty, or AdamW's decay.", at_least=0)

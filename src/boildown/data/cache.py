@@ -28,25 +28,29 @@ from boildown.data.layout import Layout
 from boildown.data.listing import list_source, stamp_of
 from boildown.data.sizes import Size
 
-_VERSION = "2"  # Change it when the same source would be read differently.
+_VERSION = "3"  # Change it when the same source would be read differently.
 _DAMAGE = (
     *(OSError, EOFError, ValueError, KeyError, NotImplementedError),
     *(zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, pickle.UnpicklingError),
 )
 
 
-def read_path(path: Path, size: Size | None, names: Sequence[str] | None = None) -> Corpus:
+def read_path(
+    path: Path, size: Size | None, names: Sequence[str] | None = None, photo_size: Size | None = None
+) -> Corpus:
     """One slot serves each source and size, so a changed source replaces its old copy."""
     path = path.absolute()
-    slot, natural = (cache_folder("data") / digest(str(path.resolve()), each, names) for each in (size, None))
+    # What was read at a default size serves a later call that names that size.
+    keys = [size or (photo_size and "photos"), None, "photos"]
+    slot, *others = (cache_folder("data") / digest(str(path.resolve()), key, names) for key in keys)
     listing = list_source(path)
     with FileLock(slot.with_suffix(".lock")):
-        for marker in [*slot.glob("*/source.json"), *natural.glob("*/source.json")]:
+        for marker in [found for folder in (slot, *others) for found in folder.glob("*/source.json")]:
             with suppress(OSError, ValueError, KeyError, EOFError):  # A damaged copy is made again.
                 source = json.loads(marker.read_text())
                 if source["stamp"] == _VERSION + listing.stamp + stamp_of(source["watched"]):
                     corpus = Corpus.open(marker.parent)
-                    if size in (None, corpus.shape[1:]):
+                    if size == corpus.shape[1:] or marker.parent.parent == slot or not (size or corpus.large):
                         return corpus
 
         from boildown.data.ingest import ingest
@@ -57,18 +61,18 @@ def read_path(path: Path, size: Size | None, names: Sequence[str] | None = None)
             layout = detect(listing, folder / "unpacked")
             layout.names = layout.names or names
             source = {"stamp": _VERSION + listing.stamp + stamp_of(layout.watched), "watched": layout.watched}
-            ingest(layout, size, folder)
+            ingest(layout, size, folder, photo_size)
             shutil.rmtree(folder / "unpacked", ignore_errors=True)
             (folder / "source.json").write_text(json.dumps(source))  # Last, as it marks the copy complete.
         return Corpus.open(folder)
 
 
-def read_once(layout: Layout, size: Size | None) -> Corpus:
+def read_once(layout: Layout, size: Size | None, photo_size: Size | None = None) -> Corpus:
     """Read objects in memory. Nothing tells when they change, so their copy lasts only while it is mapped."""
     from boildown.data.ingest import ingest
 
     with _scratch() as folder:
-        ingest(layout, size, folder)
+        ingest(layout, size, folder, photo_size)
         corpus = Corpus.open(folder)
         shutil.rmtree(folder, ignore_errors=True)
         if folder.exists():

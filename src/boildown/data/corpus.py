@@ -12,6 +12,7 @@ import numpy as np
 from boildown.core.errors import InputError, first_few
 from boildown.data.arrays import with_channels
 from boildown.data.lookalikes import Stack, find_groups, kept_groups
+from boildown.data.sizes import are_photos
 
 _MOSTLY_DIFFERENT = 0.75
 
@@ -133,6 +134,7 @@ class Corpus:
     skipped: dict[str, int] = field(default_factory=dict)
     thresholds: list[int] | None = None  # How the test split was held out, if it was.
     rescaled: bool = False  # Whether the images were scaled to the default size.
+    large: bool = False  # Whether most were photos, before any scaling.
     resized_from: str | None = None  # Such as "500x375" or "mixed sizes".
     notes: list[str] = field(default_factory=list)  # Sentences on what the reader left out or assumed.
 
@@ -140,6 +142,11 @@ class Corpus:
     def shape(self) -> tuple[int, int, int]:
         _, channels, height, width = self.parts["train"].pixels.shape
         return channels, height, width
+
+    @property
+    def photos(self) -> bool:
+        """Whether the images were large, and still are."""
+        return self.large and are_photos([self.shape[1:]])
 
     @property
     def test(self) -> Part | None:
@@ -161,5 +168,5 @@ class Corpus:
             listing = np.memmap(files, np.uint8, "r") if files.exists() else None
             shelf = Shelf(np.asarray(pixels), labels, hashes, named, listing, folder)
             parts[split] = Part(shelf, about["scale"], np.arange(len(labels)), labels, hashes)
-        told = {key: index[key] for key in ("skipped", "rescaled", "resized_from", "notes") if key in index}
+        told = {key: index[key] for key in ("skipped", "rescaled", "large", "resized_from", "notes") if key in index}
         return Corpus(index["kind"], index["classes"], parts, tuple(index["pixel_range"]), **told)

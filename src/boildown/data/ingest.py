@@ -18,13 +18,13 @@ from boildown.data.classes import doubts, name_classes
 from boildown.data.layout import Block, Encoded, Layout
 from boildown.data.limits import MAX_CLASSES
 from boildown.data.scale import STRAYS_NOTE, settle, shared_white
-from boildown.data.sizes import Size, checked, default_size
+from boildown.data.sizes import Size, are_photos, checked, default_size
 from boildown.data.spool import Spool, stack
 from boildown.data.workers import core_count, decoding_pool
 
 
-def ingest(layout: Layout, size: Size | None, folder: Path) -> None:
-    """Fill `folder` with what `Corpus.open` maps."""
+def ingest(layout: Layout, size: Size | None, folder: Path, photo_size: Size | None = None) -> None:
+    """Fill `folder` with what `Corpus.open` maps. Without a `size`, photos get `photo_size`, if that is given."""
     splits, files = layout.splits, layout.files
     if "train" not in splits:
         if len(splits) > 1:
@@ -42,7 +42,7 @@ def ingest(layout: Layout, size: Size | None, folder: Path) -> None:
                 continue
             if split == "train" or size is None:
                 _check_rows(first.images, layout)
-                size, sizing = _sized(layout.sample or first.images, size)
+                size, sizing = _sized(layout.sample or first.images, size, photo_size)
             spools[split] = Spool(folder / f"{split}.pixels")
             labels[split], groups[split] = _drain(chain([first], blocks), size, spools[split])
     classes = name_classes(list(numbering.labels), labels, layout)
@@ -81,15 +81,19 @@ def _check_rows(images: np.ndarray | Sequence[Any], layout: Layout) -> None:
         layout.notes.append(f"Read each row of {side * side:,} numbers as a grey picture of {side}x{side}.")
 
 
-def _sized(images: np.ndarray | Sequence[Any], size: Size | None) -> tuple[Size, dict[str, Any]]:
+def _sized(
+    images: np.ndarray | Sequence[Any], size: Size | None, photo_size: Size | None
+) -> tuple[Size, dict[str, Any]]:
     """The size to read at, whether most images are scaled to it by default, and the size that they had."""
     arrays = isinstance(images, np.ndarray) or isinstance(images[0], np.ndarray)
     sample = [pictures.size_of(image) for image in (images[:64] if arrays else images)]
     sizes, by_default = set(sample), size is None
     # Whoever made an array has chosen its size already.
-    size = size or (checked(sample[0]) if arrays and len(sizes) == 1 else default_size(sample))
+    size = size or (checked(sample[0]) if arrays and len(sizes) == 1 else None)
+    size = size or (photo_size if are_photos(sample) else None) or default_size(sample)
     before = None if sizes == {size} else "mixed sizes" if len(sizes) > 1 else f"{sample[0][1]}x{sample[0][0]}"
-    return size, {"rescaled": by_default and 2 * sample.count(size) < len(sample), "resized_from": before}
+    rescaled = by_default and 2 * sample.count(size) < len(sample)
+    return size, {"rescaled": rescaled, "resized_from": before, "large": are_photos(sample)}
 
 
 class _Numbering:

@@ -33,6 +33,11 @@ def checked(size: Size) -> Size:
     return size
 
 
+def are_photos(sample: Sequence[Size]) -> bool:
+    """Whether most pictures are larger than small networks take."""
+    return 2 * sum(max(size) > _KEPT_SIDE for size in sample) > len(sample)
+
+
 def default_size(sample: Sequence[Size]) -> Size:
     """Keep a small size that nine in ten pictures share; scale anything else to 32 px."""
     (height, width), count = Counter(sample).most_common(1)[0]

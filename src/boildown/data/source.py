@@ -16,9 +16,14 @@ from boildown.data.sizes import Size
 log = logging.getLogger(__name__)
 
 
-def open_source(source: Any, size: Size | None, test: Any = None, lone_class: bool = False) -> Corpus:
-    """Read `source`. Its test split is `test`, its own, or else a stratified hold-out."""
-    corpus = _trainable(_noted(_read(source, size)), lone_class)
+def open_source(
+    source: Any, size: Size | None, test: Any = None, lone_class: bool = False, photo_size: Size | None = None
+) -> Corpus:
+    """Read `source`. Its test split is `test`, its own, or else a stratified hold-out.
+
+    Without a `size`, photos are read at `photo_size`, if that is given.
+    """
+    corpus = _trainable(_noted(_read(source, size, photo_size)), lone_class)
     if test is not None:
         extra = rejoin(_noted(_read(test, corpus.shape[1:])))
         part = (extra.test or extra.parts["train"]).relabelled(extra.classes, corpus.classes, "The test data")
@@ -47,9 +52,9 @@ def _noted(corpus: Corpus) -> Corpus:
     return corpus
 
 
-def _read(source: Any, size: Size | None) -> Corpus:
+def _read(source: Any, size: Size | None, photo_size: Size | None = None) -> Corpus:
     if isinstance(source, str | os.PathLike):
-        return _read_named(source, size)
+        return _read_named(source, size, photo_size)
 
     from boildown.data.dataset import Data, Split
     from boildown.data.readers.memory import read_memory
@@ -68,13 +73,13 @@ def _read(source: Any, size: Size | None) -> Corpus:
         and len(source)
     ):
         return Corpus("a split", source.classes, {"train": source.part}, source.pixel_range)
-    return read_once(read_memory(source), size)
+    return read_once(read_memory(source), size, photo_size)
 
 
-def _read_named(source: str | os.PathLike[str], size: Size | None) -> Corpus:
+def _read_named(source: str | os.PathLike[str], size: Size | None, photo_size: Size | None) -> Corpus:
     path = Path(source).expanduser()
     if os.fspath(source) and os.path.exists(path):
-        return read_path(path, size)
+        return read_path(path, size, None, photo_size)
 
     from boildown.data import known
 
@@ -84,7 +89,7 @@ def _read_named(source: str | os.PathLike[str], size: Size | None) -> Corpus:
 
         return read_once(read_digits(), size)
     if name in known.KNOWN:
-        return read_path(known.fetch(name), size, known.KNOWN[name].classes)
+        return read_path(known.fetch(name), size, known.KNOWN[name].classes, photo_size)
     raise InputError(
         f"There is no file or folder {os.fspath(source)!r}. Check the path, or use a name: {', '.join(known.NAMES)}."
     )

@@ -1,6 +1,5 @@
 """From a plan and data to everything that a run needs."""
 
-from dataclasses import replace
 from pathlib import Path
 
 from boildown.core.contracts import Method
@@ -23,7 +22,7 @@ def build(plan: Plan, method_type: type[Method], data: Data, output: Path | None
     task, settings, device, world = plan.task, plan.settings, plan.task.hardware.device, plan.task.hardware.world
     whitening = fit_whitening(data.train, task.protocol.whitening)
     preparation = prepare(task.protocol, whitening, data.corpus.pixel_range, task.hardware, task.factories)
-    method = method_type(settings, replace(task, shape=preparation.shape(task.shape))).to(device)
+    method = method_type(settings, task).to(device)
     world.each(lambda: refuse_if_too_large(estimate(plan, method), plan, output if world.leads else None))
     starts = Starts(data.train, task, whitening, preparation, settings.features)
     start = world.lead(lambda: starts.images(settings.init, task.start_images // task.classes))

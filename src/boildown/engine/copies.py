@@ -64,6 +64,18 @@ def _disguised(images: Tensor, waiting: Tensor, near: Tensor, margin: float, rng
     return result
 
 
+def disguise_copies(
+    images: Tensor, split: Split, c: int, known: Tensor, attempt: int, seed: int, view: View = Tensor.detach
+) -> tuple[Tensor, int]:
+    """Images of class `c` with their near-copies, and those `known` to need it, disguised; and how many those were."""
+    near = neighbours(images, split, c, view)
+    copies = (copy_excess(images, near) > 0) | known
+    if not copies.any():
+        return images, 0
+    margin = _MARGIN * 2**attempt  # What is stored may follow only part of each change.
+    return _disguised(images, copies, near, margin, stream(seed, "disguise", attempt, c)), int(copies.sum())
+
+
 def _imitate(form: Form, images: Tensor) -> None:
     if form.assign(images):
         return
@@ -88,12 +100,9 @@ def remove_copies(form: Form, split: Split, pixel_range: tuple[float, float] | N
         found.append(0)
         for c, images in enumerate(by_class):
             announce("Looking for near-copies", c / len(by_class))
-            near = neighbours(images, split, c, view)
-            copies = (copy_excess(images, near) > 0) | (attempt == 0 and c in exposed)
-            if count := int(copies.sum()):
-                found[-1] += count
-                margin = _MARGIN * 2**attempt  # A compact form follows only part of each change.
-                by_class[c] = _disguised(images, copies, near, margin, stream(form.task.seed, "disguise", attempt, c))
+            known = torch.full((len(images),), attempt == 0 and c in exposed)
+            by_class[c], count = disguise_copies(images, split, c, known, attempt, form.task.seed, view)
+            found[-1] += count
         if not found[-1]:
             return found[0]
         _imitate(form, torch.cat(by_class).to(form.task.hardware.device))

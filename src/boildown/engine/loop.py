@@ -17,7 +17,6 @@ from boildown.core.task import Batch, Group, centred_targets
 from boildown.core.world import ALONE
 from boildown.engine.history import History
 from boildown.engine.memory import replayed, some_of
-from boildown.ops.augment import draw_view
 from boildown.ops.optimiser import Optimiser
 from boildown.training.real import RealBatches
 
@@ -82,16 +81,10 @@ class Distiller(nn.Module):
             x = x + (self.form.whiten(protocol.as_kept(self.form.unwhiten(x.detach()), self.pixel_range)) - x.detach())
         return Batch.of(x, self.labels, self.targets.repeat_interleave(self.form.examples_per_label(), dim=0))
 
-    def seen(self, x: Tensor, rng: Generator | None = None) -> Tensor:
-        """The form's output as networks get it. With an `rng`, what a method could not augment later is augmented."""
-        view = draw_view("none" if rng is None else "frepo", self.task.mirror, len(x), rng or Generator())
-        return self.real.preparation.from_space(x, view)
-
     def step(self, progress: float) -> None:
         """Take one step at `progress`, from 0 to 1, through the schedule."""
         everything = self.synthetic()
         decoded = self._affordable(everything, self._rng("examples"))
-        decoded = replace(decoded, x=self.seen(decoded.x, self._rng("preparation")))
         # Cut the graph here: decode once, and free each group's graph as it ends.
         x, target = (part.detach().requires_grad_(part.requires_grad) for part in (decoded.x, decoded.target))
         total = self._differentiate(replace(decoded, x=x, target=target))
@@ -107,8 +100,7 @@ class Distiller(nn.Module):
         with torch.no_grad():
             updated = self.synthetic().detach()
         self.form.advance(updated, self._rng("form"))
-        seen = decoded.detach() if self.real.preparation.costly else updated  # Spares a second pass.
-        self.method.advance(seen.joined(self.memory), self.steps, self._rng("method"))
+        self.method.advance(updated.joined(self.memory), self.steps, self._rng("method"))
         self.steps += 1
         self._unread.append(total.where(usable, torch.nan))
         if total.is_cpu or len(self._unread) == _UNREAD_STEPS:

@@ -12,6 +12,7 @@ from boildown.networks.network import Network
 
 _RUNTIME_BYTES = 450 << 20  # Python, torch and what the allocator keeps.
 _HEADER_BYTES = 2000
+_MODEL_BYTES, _PASS_BYTES = 700 << 20, 60 << 20  # Of the default pretrained models, and of one picture in them.
 
 
 class Needs(NamedTuple):
@@ -31,16 +32,15 @@ def estimate(plan: Plan, method: Method | None) -> Needs:
     stored = 4 * task.examples * (task.values + (task.outputs if settings.label_lr else 0))
     if method is None:
         return Needs(_RUNTIME_BYTES + 3 * stored + 12 * max(task.counts) * min(task.values, 2048), stored, 0)
-    seen = method.task
     networks = [module for module in method.modules() if isinstance(module, Network)]
     decoded = task.start_images
     examples = min(decoded, max(settings.max_examples, task.classes) if settings.max_examples else decoded)
     step = method.footprint(examples + min(examples, len(plan.memory or ())))
-    used, features = step.rows, sum(n.head.in_features for n in networks[: step.networks]) or seen.values
+    used, features = step.rows, sum(n.head.in_features for n in networks[: step.networks]) or task.values
     real = max(min(g.real * (len(g.classes) if g.draw == "per-class" else 1), sum(task.counts)) for g in method.groups)
     state = sum(tensor.nbytes for tensor in (*method.parameters(), *method.buffers()))
     memory = _RUNTIME_BYTES + state + step.kept_bytes + 4 * stored + 4 * decoded * (6 * task.values + 3 * task.outputs)
-    memory += 4 * (real + used) * (3 * seen.values + 2 * features)
+    memory += 4 * (real + used) * (3 * task.values + 2 * features)
     memory += max((network.working_bytes(used, task.hardware.device.type == "cpu") for network in networks), default=0)
     if method.fits_kernel:
         side = used if step.whole_kernel else min(used, features)
@@ -50,6 +50,14 @@ def estimate(plan: Plan, method: Method | None) -> Needs:
     return Needs(
         memory, plan.budget.total if plan.budget else round(stored * bits / 32) + _HEADER_BYTES, state + 3 * stored
     )
+
+
+def estimate_painting(plan: Plan) -> Needs:
+    """Finished pictures take a byte a value, until the set is made of them."""
+    task = plan.task
+    values, in_hand = task.examples * task.values, min(task.examples, plan.settings.max_examples or task.examples)
+    canvas = 24 * in_hand * task.values
+    return Needs(_RUNTIME_BYTES + _MODEL_BYTES + in_hand * _PASS_BYTES + canvas + 17 * values, values, values + canvas)
 
 
 def refuse_if_too_large(needs: Needs, plan: Plan, output: Path | None) -> None:

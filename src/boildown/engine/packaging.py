@@ -50,6 +50,15 @@ def selected(plan: Plan, data: Data) -> DistilledSet:
     return small
 
 
+def pictured(
+    plan: Plan, data: Data, images: Tensor, labels: Tensor, steps: int, history: list[tuple[int, float]]
+) -> DistilledSet:
+    """A set of finished 8-bit pictures."""
+    piece, protocol = Piece("pixels", {"images": images}, data.corpus.pixel_range), plan.task.protocol
+    small = _as_set(plan, data, piece, labels, protocol, compact_whitening(data.train, protocol.whitening), steps)
+    return replace(small, history=_thinned(history))
+
+
 @torch.no_grad()
 def finished(plan: Plan, data: Data, distiller: Distiller) -> DistilledSet:
     examples = distiller.synthetic()
@@ -57,8 +66,7 @@ def finished(plan: Plan, data: Data, distiller: Distiller) -> DistilledSet:
     piece, whitening = _piece(plan, data, distiller.form), compact_whitening(data.train, protocol.whitening)
     small = _as_set(plan, data, piece, examples.label.cpu(), protocol, whitening, distiller.steps)
     small.history = _thinned(distiller.history.points())
-    seen = replace(examples, x=distiller.seen(examples.x))
-    targets = distiller.method.final_targets(seen, distiller.real, stream(plan.task.seed, "labels"))
+    targets = distiller.method.final_targets(examples, distiller.real, stream(plan.task.seed, "labels"))
     if not (protocol.hard_labels or torch.equal(targets, centred_targets(examples.label, plan.task.outputs))):
         rows = targets.unflatten(0, (-1, distiller.form.examples_per_label())).mean(1).cpu()
         rows = rows - rows.mean(1, keepdim=True)  # A shift that all classes share decides nothing.

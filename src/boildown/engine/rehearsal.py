@@ -7,8 +7,9 @@ from typing import Any
 
 from boildown.data.dataset import Data
 from boildown.engine.building import build
-from boildown.engine.needs import estimate
+from boildown.engine.needs import estimate, estimate_painting
 from boildown.engine.packaging import selected
+from boildown.engine.painting.run import Painting
 from boildown.engine.plan import Plan
 from boildown.engine.run import closing_seconds
 
@@ -22,6 +23,11 @@ def rehearse(plan: Plan, data: Data, output: Path | None, reading_seconds: float
         small = selected(plan, data)
         seconds, steps, pace, cache = time.monotonic() - started + reading_seconds, 0, 0.0, 0
         needs, examples = estimate(plan, None), len(small)
+    elif plan.task.protocol.backbone:
+        cost = Painting.of(plan, data, output).forecast(plan.seconds)
+        seconds, pace, cache = time.monotonic() - started + reading_seconds + cost.studying + cost.closing, cost.step, 0
+        steps = plan.settings.steps if plan.seconds is None else max(1, round((plan.seconds - seconds) / pace))
+        needs, examples, seconds = estimate_painting(plan), plan.task.examples, seconds + steps * pace
     else:
         distiller = build(plan, plan.method, data, output)
         seconds = time.monotonic() - started + reading_seconds + closing_seconds(plan, data)

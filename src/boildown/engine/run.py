@@ -4,12 +4,13 @@ import logging
 import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor
 
+from boildown.core.files import digest
 from boildown.core.randomness import stream
 from boildown.data.dataset import Data
 from boildown.engine.building import build
@@ -17,8 +18,10 @@ from boildown.engine.checkpoint import Checkpoint
 from boildown.engine.closing import checks_copies, closed
 from boildown.engine.loop import Distiller, Diverged
 from boildown.engine.packaging import selected
+from boildown.engine.painting.painter import Painter
+from boildown.engine.painting.run import Painting
 from boildown.engine.plan import Plan
-from boildown.engine.schedule import take_steps
+from boildown.engine.schedule import Pace, take_steps
 from boildown.sets.distilled import DistilledSet
 
 log = logging.getLogger(__name__)
@@ -40,23 +43,17 @@ def run(plan: Plan, data: Data, started: float, output: Path | None) -> Outcome:
     """`started` is when the clock of `plan.seconds` began. With an `output`, the run can be resumed."""
     if plan.method is None:
         return Outcome(selected(plan, data))
-    world, distiller = plan.task.hardware.world, build(plan, plan.method, data, output)
-    checkpoint = None if output is None else Checkpoint(output, _identity(plan, data, distiller))
-    progress = checkpoint.restore(distiller, world) if checkpoint else 0.0
-    if distiller.steps:
-        log.info("Resuming from step %d.", distiller.steps)
-    deadline = None
-    if plan.seconds is not None:
-        deadline = started + (1 - progress) * plan.seconds - min(closing_seconds(plan, data), plan.seconds / 2)
-    distiller.method.prepare(distiller.real, None if deadline is None else deadline - time.monotonic())
-    if deadline is not None and not progress and time.monotonic() > deadline:
-        log.warning("Reading and set-up used all of --time, so only one step is taken. Give it longer.")
+    if plan.task.protocol.backbone:
+        return _painted(plan, data, started, output)
+    distiller = build(plan, plan.method, data, output)
+    checkpoint = _checkpoint(plan, data, output, distiller.real.preparation.fingerprint)
+    prepare = partial(distiller.method.prepare, distiller.real)
     try:
-        pace = take_steps(distiller, plan.settings.steps, deadline, progress, checkpoint)
+        pace = _carry_out(plan, distiller, prepare, checkpoint, started, closing_seconds(plan, data))
         distiller.check_finite()
     except Diverged:
         # It would only diverge again, and would stand in the way of a run with a lower rate.
-        if checkpoint and world.leads:
+        if checkpoint and distiller.world.leads:
             checkpoint.path.unlink(missing_ok=True)
         raise
     (small, removed), preparation = closed(plan, data, distiller), distiller.real.preparation
@@ -68,13 +65,43 @@ def run(plan: Plan, data: Data, started: float, output: Path | None) -> Outcome:
     return Outcome(small, distiller.steps, pace.seconds_per_step, removed, on_pixels)
 
 
+def _painted(plan: Plan, data: Data, started: float, output: Path | None) -> Outcome:
+    painting = Painting.of(plan, data, output)
+    checkpoint = _checkpoint(plan, data, output, digest([each.fingerprint for each in painting.describers]))
+    pace = _carry_out(plan, painting.painter, painting.prepare, checkpoint, started, painting.forecast(None).closing)
+    small, removed = painting.finish()
+    return Outcome(small, painting.painter.steps, pace.seconds_per_step, removed)
+
+
+def _carry_out(
+    plan: Plan,
+    worker: Distiller | Painter,
+    prepare: Callable[[float | None], None],
+    checkpoint: Checkpoint | None,
+    started: float,
+    closing: float,
+) -> Pace:
+    """`prepare` is told the seconds that are left, and `closing` seconds are kept back from them."""
+    progress = checkpoint.restore(worker, worker.world) if checkpoint else 0.0
+    if worker.steps:
+        log.info("Resuming from step %d.", worker.steps)
+    deadline = None
+    if plan.seconds is not None:
+        deadline = started + (1 - progress) * plan.seconds - min(closing, plan.seconds / 2)
+    prepare(None if deadline is None else deadline - time.monotonic())
+    if deadline is not None and not progress and time.monotonic() > deadline:
+        log.warning("Reading and set-up used all of --time, so only one step is taken. Give it longer.")
+    return take_steps(worker, plan.settings.steps, deadline, progress, checkpoint)
+
+
 def closing_seconds(plan: Plan, data: Data) -> float:
     grouped = min(len(data.train), _GROUPED * (plan.task.start_images + plan.task.classes))
     seconds = (_SECONDS_PER_VALUE * len(data.train) + _SECONDS_PER_GROUPED_VALUE * grouped) * plan.task.values
     return checks_copies(plan, data) * seconds
 
 
-def _identity(plan: Plan, data: Data, distiller: Distiller) -> dict[str, Any]:
+def _checkpoint(plan: Plan, data: Data, output: Path | None, preparation: str) -> Checkpoint | None:
     record = {key: value for key, value in asdict(plan.record()).items() if key not in ("changed", "steps")}
     record |= {"data": data.train.fingerprint, "size": list(data.shape), "memory": plan.memory and plan.memory.digest()}
-    return record.pop("settings") | record | {"preparation": distiller.real.preparation.fingerprint}
+    identity = record.pop("settings") | record | {"preparation": preparation}
+    return None if output is None else Checkpoint(output, identity)

@@ -12,6 +12,7 @@ import torch
 from boildown.core.progress import announce
 from boildown.engine.checkpoint import Checkpoint, deferred_stop
 from boildown.engine.loop import Distiller
+from boildown.engine.painting.painter import Painter
 
 log = logging.getLogger(__name__)
 CHECKPOINT_SECONDS = 30.0
@@ -29,7 +30,7 @@ class Pace:
 
 
 def take_steps(
-    distiller: Distiller, steps: int, deadline: float | None, progress: float, checkpoint: Checkpoint | None
+    distiller: Distiller | Painter, steps: int, deadline: float | None, progress: float, checkpoint: Checkpoint | None
 ) -> Pace:
     """Run from `progress` to the end of the schedule, which follows the clock if there is a `deadline`."""
     pace, smooth_loss, world = Pace(), None, distiller.world

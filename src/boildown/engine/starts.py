@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
-from torch import Generator, Tensor, nn
+from torch import Generator, Tensor
 from torch.nn import functional
 
 from boildown.core.contracts import Selection
@@ -21,6 +21,7 @@ from boildown.inits import INITS, SELECTORS, select_members
 from boildown.ops.likeness import CROWD, copy_excess
 from boildown.ops.whitening import Whitening
 from boildown.sets.distilled import DistilledSet
+from boildown.training.describing import Describer, sample_photos, sample_size
 from boildown.training.preparation import Preparation, Whitened
 from boildown.training.real import Examples
 from boildown.training.statistics import fit_whitening
@@ -77,29 +78,40 @@ class Starts:
     preparation: Preparation
     features: str
 
+    @staticmethod
+    def of(split: Split, task: Task, features: str) -> "Starts":
+        whitening = fit_whitening(split, task.protocol.whitening)
+        return Starts(split, task, whitening, Whitened(whitening, task.protocol.whitening), features)
+
     def images(self, init: str, count: int) -> Tensor:
         """Return `count` images of each class in turn."""
-        return torch.cat([INITS[init](members, count, rng) for members, rng in self._classes()])
+        return torch.cat([INITS[init](members, count, rng) for members, rng in self._classes(init, count)])
 
     def selected(self, selector: str, count: int) -> Selection:
         """Return up to `count` indices of each class in turn, with weights for the mean over the whole split."""
         indices, weights = [], []
-        for members, rng in self._classes():
+        for everyone, (members, rng) in zip(self.split.members, self._classes(selector, count), strict=True):
             chosen = select_members(SELECTORS[selector], members, count, rng)
             indices.append(members.index[chosen.indices])
-            weights.append(chosen.weights * len(members) / len(self.split))
+            weights.append(chosen.weights * len(everyone) / len(self.split))
         return Selection(torch.cat(indices), torch.cat(weights))
 
     def _embedding(self) -> Callable[[Tensor], Tensor]:
         if self.features == "pixels":
             return partial(_pixels_of, self.split)
+        if self.task.protocol.backbone:
+            describers = Describer.all_for(self.task, self.split.pixel_range)
+            return lambda index: torch.cat([each.features_of(self.split, index) for each in describers], 1)
         examples, step = Examples(self.split, self.preparation), max(1, _CHUNK_VALUES // self.task.values)
-        embed = nn.Flatten() if self.task.protocol.backbone else _network_features(examples, self.task)
+        embed = _network_features(examples, self.task)
         return lambda index: torch.cat([embed(examples.inputs(rows)).cpu() for rows in index.split(step)])
 
-    def _classes(self) -> Iterator[tuple[ClassMembers, Generator]]:
-        embed = self._embedding()
-        for c, index in enumerate(self.split.members):
+    def _classes(self, init: str, count: int) -> Iterator[tuple[ClassMembers, Generator]]:
+        """A pretrained model's features cost so much that a sample must do."""
+        embed, candidates = self._embedding(), list(self.split.members)
+        if self.task.protocol.backbone and self.features == "network" and init != "random":
+            candidates = sample_photos(self.split, sample_size(self.task.classes, count), least=count)
+        for c, index in enumerate(candidates):
             announce("Selecting", c / self.task.classes)
             yield ClassMembers(self.split, index, self.whitening, embed), stream(self.task.seed, "init", c)
 
@@ -117,9 +129,9 @@ def _as_before(small: DistilledSet, split: Split) -> Starts | None:
     if not small.run or small.origin.fingerprints != [split.fingerprint] or small.protocol.backbone:
         return None
     run, counts = small.run, tuple(map(len, split.members))
-    task = Task(small.shape, counts, run.ipc, Hardware.detect("cpu"), small.protocol, run.seed)
-    whitening = fit_whitening(split, kind := run.settings.get("whitening", small.protocol.whitening))
-    return Starts(split, task, whitening, Whitened(whitening, kind), run.settings["features"])
+    protocol = replace(small.protocol, whitening=run.settings.get("whitening", small.protocol.whitening))
+    task = Task(small.shape, counts, run.ipc, Hardware.detect("cpu"), protocol, run.seed)
+    return Starts.of(split, task, run.settings["features"])
 
 
 def starting_rows(small: DistilledSet, split: Split) -> Tensor:

@@ -46,6 +46,8 @@ class FRePoSettings(MethodSettings):
 
 
 def fast(task: Task) -> FRePoSettings:
+    if task.protocol.backbone:  # Its features are fixed, and painting will miss them by more than a close fit gains.
+        return FRePoSettings(real_batch=1024, ridge=0.3, least_rows=1, pool_size=1, lifetime=0)
     settings = _for_cross_entropy(task) if task.protocol.hard_labels else _for_squared_error(task)
     return _for_growing(settings, task) if task.growing else settings
 
@@ -90,8 +92,6 @@ def _for_squared_error(task: Task) -> FRePoSettings:
         augment="frepo" if augmented else "none",
         ridge=1e-2 if augmented else 1e-3,
     )
-    if task.protocol.backbone:  # Its features cannot be augmented into further rows.
-        return replace(settings, least_rows=1)
     return settings if task.growing or task.start_images > task.examples else _for_free_pixels(settings, task)
 
 

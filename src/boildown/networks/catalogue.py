@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from itertools import chain
 
 import torch
 from torch import Generator, Tensor, nn
@@ -16,7 +17,7 @@ from boildown.core.task import NetworkFactory, Shape
 from boildown.networks import classics, convs, ordinary
 from boildown.networks.network import Network
 from boildown.networks.own import own_network
-from boildown.networks.pretrained import resolve_backbone
+from boildown.networks.pretrained import resolve_backbones, split_backbones
 
 _TRUNCATED_STD = 0.8796256610342398  # Of a unit normal cut at two standard deviations.
 
@@ -113,7 +114,7 @@ def resolve_network(network: str | NetworkFactory) -> tuple[str, dict[str, Netwo
         name = f"own:{getattr(network, '__name__', 'network')}"
         return name, {name: network}
     if is_backbone(network):
-        return resolve_backbone(network)
+        return resolve_backbones(network)
     if ":" not in network:
         for part in network.split(","):
             choose("network", part.strip(), ARCHITECTURES)
@@ -128,7 +129,9 @@ def resolve_networks(
     """Resolve any number of networks, giving each of the user's own a distinct name."""
     names: list[str] = []
     factories: dict[str, NetworkFactory] = {}
-    for network in [networks] if isinstance(networks, str) or callable(networks) else networks or ():
+    given = [networks] if isinstance(networks, str) or callable(networks) else networks or ()
+    listed = (split_backbones(one) if isinstance(one, str) and is_backbone(one) else [one] for one in given)
+    for network in chain.from_iterable(listed):
         name, own = resolve_network(network)
         if own:
             distinct = f"{name} {len(names) + 1}" if name in factories else name

@@ -1,29 +1,55 @@
-"""Frozen pretrained backbones from the Hugging Face hub, or from a folder in its layout."""
+"""Frozen pretrained models, and what they make of a picture."""
 
 import copy
+import inspect
 import re
+from contextlib import nullcontext
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Generator, Tensor, nn
 from torch.nn import functional
 
 from boildown.core.errors import InputError, first_few
 from boildown.core.files import digest
-from boildown.core.progress import announce
-from boildown.core.protocol import BACKBONE_PREFIX
+from boildown.core.protocol import BACKBONE_PREFIX, is_backbone
+from boildown.core.randomness import as_global
 from boildown.core.task import NetworkFactory
+from boildown.networks import hub
+from boildown.networks.framing import Frame, colour_map, frame_for
+
+_OWN = f"{BACKBONE_PREFIX}own:"
+_DEPTHS = 4  # At which textures are measured.
+_REFUSALS = (TypeError, ValueError, RuntimeError, AttributeError, AssertionError)
 
 
-def resolve_backbone(network: str) -> tuple[str, dict[str, NetworkFactory]]:
+def split_backbones(network: str) -> list[str]:
+    """The names in a list with commas. A folder's own name may have some."""
+    return [network] if _folder(network) else [name.strip() for name in network.split(",")]
+
+
+def resolve_backbones(network: str) -> tuple[str, dict[str, NetworkFactory]]:
     """A folder's name is marked as the user's own, and its path stays out of the set's file."""
+    factories: dict[str, NetworkFactory] = {}
+    for name in dict.fromkeys(split_backbones(network)):
+        if not is_backbone(name):
+            raise InputError(f"{name!r} cannot be listed with pretrained models. Write each as hf:OWNER/MODEL.")
+        if folder := _folder(name):
+            name = _OWN + folder.resolve().name.replace(",", " ").strip()
+            factories[f"{name} {len(factories) + 1}" if name in factories else name] = partial(Pretrained, str(folder))
+        else:
+            factories[name] = from_hub(name)
+    return ",".join(factories), factories
+
+
+def is_from_folder(name: str) -> bool:
+    return name.startswith(_OWN)
+
+
+def _folder(network: str) -> Path | None:
     folder = Path(network.removeprefix(BACKBONE_PREFIX)).expanduser()
-    if network != BACKBONE_PREFIX and folder.is_dir():
-        name = f"{BACKBONE_PREFIX}own:{folder.resolve().name}"
-        return name, {name: partial(Pretrained, str(folder))}
-    return network, {network: from_hub(network)}
+    return folder if network != BACKBONE_PREFIX and folder.is_dir() else None
 
 
 def from_hub(name: str) -> NetworkFactory:
@@ -33,73 +59,86 @@ def from_hub(name: str) -> NetworkFactory:
     return lambda: copy.deepcopy(_hub_model(model))  # Whoever gets it may move it, or hand it to the user.
 
 
-@lru_cache(maxsize=1)
+@lru_cache(maxsize=3)
 def _hub_model(model: str) -> "Pretrained":
     return Pretrained(model)
 
 
 class Pretrained(nn.Module):
-    """Maps [n, C, H, W] images in [0, 1] to [n, d] pooled features, at the size that the model was made for."""
+    """Maps [n, C, H, W] images in [0, 1] to [n, d] pooled features, after the model's own preprocessing."""
 
-    mean: Tensor
-    std: Tensor
+    colours: Tensor
+    black: Tensor
 
     def __init__(self, source: str) -> None:
         super().__init__()
-        model, missing, processing = _load(source)
+        model, missing, self.preprocessing = hub.load(source)
         # A classifier's checkpoint has no pooling layer, and the one made in its place is random.
         self.pooled = not any("pooler" in key for key in missing)
         if absent := sorted(key for key in missing if "pooler" not in key):
-            raise InputError(f"{source} lacks the weights {first_few(absent)}. Choose another backbone.")
+            raise hub.Unavailable(f"{source} lacks the weights {first_few(absent)}. Choose another model.")
         self.model = getattr(model, "vision_model", model).eval().requires_grad_(False)
-        size = processing.get("crop_size") or processing.get("size") or 224
-        self.side = size if isinstance(size, int) else size.get("height") or size.get("shortest_edge") or 224
-        normalised = processing.get("do_normalize", True)
-        for name, plain in (("mean", 0.0), ("std", 1.0)):
-            values = normalised and processing.get(f"image_{name}")
-            self.register_buffer(name, torch.tensor(values or plain, dtype=torch.float32).view(-1, 1, 1))
+        self.shuffles = hasattr(model.config, "mask_ratio")
+        if self.shuffles:  # A masked autoencoder hides three patches in four even when it is not training.
+            model.config.mask_ratio = 0.0
+        self.resizable = "interpolate_pos_encoding" in inspect.signature(self.model.forward).parameters
+        self._frames: dict[tuple[int, int], Frame] = {}
         try:
-            with torch.no_grad():
-                self.features = self(torch.zeros(1, 3, 8, 8)).shape[1]
-        except (TypeError, ValueError, RuntimeError, AttributeError) as error:
-            raise InputError(f"{source} does not turn images into features: {error}. Choose an image model.") from error
+            for name, values in zip(("colours", "black"), colour_map(self.preprocessing), strict=True):
+                self.register_buffer(name, values)
+            self.size = self.frame(1, 1).size
+            self.features = self(torch.zeros(1, 3, 1, 1)).shape[1]
+        except _REFUSALS as error:
+            problem = f"{source} does not turn images into features: {error}"
+            raise hub.Unavailable(f"{problem}. Choose an image model.") from error
+        try:
+            self.halves = bool(self.describe(torch.zeros(1, 3, *self.frame(1, 1).halved().size)))
+        except _REFUSALS:
+            self.halves = False
         weights = [
             w.flatten()[:: 1 + w.numel() // 16].tolist() for key, w in model.named_parameters() if key not in missing
         ]
-        self.fingerprint = digest(weights, processing)
+        self.fingerprint = digest(weights, self.frame(1, 1), self.colours.tolist(), self.preprocessing.bicubic)
+
+    def frame(self, height: int, width: int, coarse: bool = False) -> Frame:
+        """What the model sees of a picture of this size. `coarse` halves its sides, if the model can take that."""
+        if (height, width) not in self._frames:
+            self._frames[height, width] = frame_for(self.preprocessing, height, width)
+        frame = self._frames[height, width]
+        return frame.halved() if coarse and self.halves else frame
+
+    def framed(self, images: Tensor, coarse: bool = False) -> Tensor:
+        return self.frame(images.shape[2], images.shape[3], coarse).cut(images, self.preprocessing.bicubic)
 
     def forward(self, images: Tensor) -> Tensor:
-        x = functional.interpolate(images, self.side, mode="bilinear", antialias=max(images.shape[2:]) > self.side)
-        output = self.model(pixel_values=(x.expand(-1, 3, -1, -1) - self.mean) / self.std)
+        return self.describe(self.framed(images), textures=False)[0]
+
+    def describe(self, framed: Tensor, textures: bool = True) -> list[Tensor]:
+        """The pooled features, and then each channel's mean and root mean square at a few depths."""
+        x = torch.einsum("ij,njhw->nihw", self.colours, framed.expand(-1, 3, -1, -1)) + self.black[:, None, None]
+        options = {"interpolate_pos_encoding": True} if self.resizable and x.shape[2:] != self.size else {}
+        x = x.to(next(self.model.parameters()).dtype, memory_format=torch.channels_last)
+        with as_global(Generator(), x.device) if self.shuffles else nullcontext():
+            output = self.model(pixel_values=x, output_hidden_states=textures, **options)
         if self.pooled and getattr(output, "pooler_output", None) is not None:
-            return output.pooler_output.flatten(1)
-        last = output.last_hidden_state
-        return last[:, 0] if last.ndim == 3 else last.mean((2, 3))
+            features = output.pooler_output.flatten(1)
+        else:
+            features = last[:, 0] if (last := output.last_hidden_state).ndim == 3 else last.mean((2, 3))
+        states = getattr(output, "hidden_states", None) if textures else None
+        return [features.to(framed.dtype), *(part.to(framed.dtype) for part in _textures(states or ()))]
 
 
-def _load(source: str) -> tuple[Any, set[str], dict[str, Any]]:
-    """Only safetensors weights are read, and none of the model's own code is run."""
-    try:
-        import transformers
-    except ImportError as error:
-        raise InputError("hf: networks need the transformers package. Run: pip install transformers") from error
-    level, bars = transformers.logging.get_verbosity(), transformers.logging.is_progress_bar_enabled()
-    announce("Loading the backbone", None, source)
-    transformers.logging.disable_progress_bar()
-    transformers.logging.set_verbosity_error()  # It would report the classifier's weights, which are not needed.
-    try:
-        processing, _ = transformers.ImageProcessingMixin.get_image_processor_dict(source)
-        with torch.random.fork_rng(devices=[]):
-            model, about = transformers.AutoModel.from_pretrained(
-                source, trust_remote_code=False, use_safetensors=True, dtype=torch.float32, output_loading_info=True
-            )
-    except (OSError, ValueError, ImportError) as error:
-        raise InputError(
-            f"Cannot load the backbone {source}: {str(error).strip().partition('. ')[0]}. Check the name and the "
-            "connection. It must be an image model with safetensors weights and a preprocessor_config.json."
-        ) from error
-    finally:
-        transformers.logging.set_verbosity(level)
-        if bars:
-            transformers.logging.enable_progress_bar()
-    return model, set(about["missing_keys"]), processing
+def _textures(states: tuple[Tensor, ...]) -> list[Tensor]:
+    """A convolutional network's last map repeats its features, and a transformer's first is still pixels."""
+    if not states:
+        return []
+    states = (states[:-1] if states[0].ndim == 4 else states[1:]) or states
+    parts = []
+    for depth in sorted({-(-(i + 1) * len(states) // _DEPTHS) - 1 for i in range(_DEPTHS)}):
+        state = states[depth]
+        if state.ndim == 4:
+            positions = state.permute(0, 2, 3, 1).flatten(1, 2)
+        else:  # A few tokens are hundreds of times as long as the rest.
+            positions = functional.layer_norm(state, state.shape[2:])
+        parts.append(torch.cat([positions.mean(1).float(), positions.square().mean(1).float().add(1e-4).sqrt()], 1))
+    return parts

@@ -38,7 +38,7 @@ class RunRecord:
     def needs_own_code(self) -> bool:
         """Whether repeating it would take a method, network or folder that only its maker has."""
         network = str(self.settings.get("network", ""))
-        return ":" in self.method or "own:" in network or ":" in network.removeprefix("hf:")
+        return ":" in self.method or "own:" in network or ":" in network.replace("hf:", "")
 
     def options(self) -> dict[str, Any]:
         """The options of `distill` that repeat the run, apart from its length and settings."""

@@ -9,6 +9,7 @@ from torch import Generator, Tensor, nn
 from boildown.core.hardware import Hardware
 from boildown.core.protocol import Protocol
 from boildown.core.task import Batch, NetworkFactory
+from boildown.networks.catalogue import build_network
 from boildown.networks.network import Network
 from boildown.ops.ridge import ridge_weights
 from boildown.ops.whitening import Whitening
@@ -16,6 +17,7 @@ from boildown.training.preparation import Backbone, Preparation
 from boildown.training.trainer import Trainer
 
 _KRR_RIDGE = 1e-6
+_NEVER = -1e4
 _MOST_MEASURED = 8192  # Examples that settle a channel's mean and deviation.
 
 
@@ -48,6 +50,11 @@ def train_model(
     """Train the protocol's first network on `count` prepared examples."""
     recipe = protocol.each_network()[0].recipe
     standardise: nn.Module = nn.Identity()
+    if recipe.optimiser == "lbfgs":
+        examples = take(torch.arange(count))
+        network = build_network(recipe.network, recipe.width, examples.shape, classes, hardware, rng).frozen()
+        _regress(network.head, examples, recipe.weight_decay)
+        return Model(standardise, network, None)
     if recipe.standardise:
         measured = torch.arange(0, count, 1 + count // _MOST_MEASURED).split(256)
         standardise = Whitening.standardising(take(rows).x.cpu() for rows in measured).to(hardware.device)
@@ -64,6 +71,21 @@ def train_model(
     return Model(standardise, network, trainer.untrained)
 
 
+def _regress(head: nn.Linear, examples: Batch, penalty: float) -> None:
+    """Logistic regression. A class without examples is never the answer."""
+    from sklearn.linear_model import LogisticRegression
+
+    present = examples.label.unique()
+    head.bias.fill_(_NEVER)[present] = 0
+    if len(present) > 1:
+        fitted = LogisticRegression(C=1 / penalty, max_iter=2000)
+        fitted.fit(examples.x.flatten(1).cpu().double().numpy(), examples.label.cpu().numpy())
+        rows = present[-len(fitted.coef_) :]  # Of two classes, only the second gets a score.
+        head.weight[rows], head.bias[rows] = (
+            torch.tensor(part).to(head.bias) for part in (fitted.coef_, fitted.intercept_)
+        )
+
+
 class Classifier(nn.Module):
     """A model behind its preparation: [n, C, H, W] images in [0, 1] to [n, classes] scores."""
 
@@ -72,8 +94,10 @@ class Classifier(nn.Module):
         self.preparation, self.model = preparation, model
         model.network.requires_grad_(True)
         for module in self.modules():
-            if isinstance(module, Network | Backbone):
+            if isinstance(module, Network):
                 module.bf16 = False  # The model may move to a machine without it.
+            elif isinstance(module, Backbone):
+                module.describer = None
         self.eval()
 
     def forward(self, images: Tensor) -> Tensor:

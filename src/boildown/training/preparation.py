@@ -1,33 +1,31 @@
 """What stands between pixels and a network. The protocol chooses it, and nothing else needs to know which it is."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import ClassVar, final
+from typing import final
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.utils.checkpoint import checkpoint
 
-from boildown.core.files import atomic, cache_folder, digest
-from boildown.core.hardware import Hardware, autocast, onto
+from boildown.core.hardware import Hardware, onto
 from boildown.core.progress import announce
 from boildown.core.protocol import Protocol
-from boildown.core.task import NetworkFactory, Shape
+from boildown.core.task import NetworkFactory
 from boildown.data.dataset import Split
-from boildown.networks.pretrained import Pretrained, from_hub
-from boildown.ops.augment import View
+from boildown.networks.pretrained import Pretrained
 from boildown.ops.whitening import Whitening
+from boildown.training.describing import Describer, load_backbone
 
 Lookup = Callable[[Tensor], Tensor]  # From indices to rows on the device.
+_CHUNK = 32
 _RESIDENT_SHARE = 0.25  # Of a GPU's free memory.
 
 
 class Preparation(nn.Module, ABC):
     """Called on images, it gives a network's input. Forms learn in its `space`."""
-
-    costly: ClassVar[bool] = False  # Whether a pass through it outweighs the network behind it.
 
     def __init__(self, space: Whitening, fingerprint: str) -> None:
         super().__init__()
@@ -36,13 +34,6 @@ class Preparation(nn.Module, ABC):
     @property
     def device(self) -> torch.device:
         return self.space.device
-
-    def shape(self, image: Shape) -> Shape:
-        return image
-
-    def from_space(self, x: Tensor, view: View) -> Tensor:
-        """Finish preparing a form's output. `view` augments it if the result will no longer be a picture."""
-        return x
 
     @abstractmethod
     def inputs_of(self, split: Split) -> Lookup: ...
@@ -60,48 +51,32 @@ class Whitened(Preparation):
 
 @final
 class Backbone(Preparation):
-    """Maps images to features of unit length, shaped as images of one pixel, so that every method takes them.
+    """Maps images to a frozen model's features, of unit length and shaped as images of one pixel."""
 
-    Methods then differentiate only a linear head, twice if they like, and the backbone just once.
-    """
-
-    costly = True
-
-    def __init__(self, model: Pretrained, space: Whitening, pixel_range: tuple[float, float], bf16: bool) -> None:
-        super().__init__(space, digest(model.fingerprint, pixel_range, bf16, space.device.type))
-        self.model, self.pixel_range, self.bf16 = model.to(self.device), pixel_range, bf16
-        self.chunk = 8 if self.device.type == "cpu" else 64
-
-    def shape(self, image: Shape) -> Shape:
-        return self.model.features, 1, 1
+    def __init__(
+        self, model: Pretrained, space: Whitening, pixel_range: tuple[float, float], hardware: Hardware
+    ) -> None:
+        describer = Describer(copy.deepcopy(model), hardware, pixel_range)
+        super().__init__(space, describer.fingerprint)
+        self.model, self.pixel_range = model.to(self.device), pixel_range
+        self.describer: Describer | None = describer  # Quicker, but tied to this machine and its cache.
 
     def forward(self, images: Tensor) -> Tensor:
-        chunks = images.split(self.chunk)
-        if images.requires_grad and len(chunks) > 1:
-            return torch.cat([checkpoint(self._embed, chunk, use_reentrant=False) for chunk in chunks])
-        return torch.cat([self._embed(chunk) for chunk in chunks])
-
-    def from_space(self, x: Tensor, view: View) -> Tensor:
-        return self(self.space.undo(view(x)))
+        if self.describer:
+            return onto(self.describer.features(images), self.device)[..., None, None]
+        low, high = self.pixel_range
+        features = [self.model((chunk - low) / (high - low)) for chunk in images.split(_CHUNK)]
+        return functional.normalize(torch.cat(features))[..., None, None]
 
     def inputs_of(self, split: Split) -> Lookup:
-        """A split's features are computed once, and then mapped from the cache."""
-        path = cache_folder("features") / f"{digest(self.fingerprint, split.fingerprint, split.shape)}.npy"
-        if not path.exists():
-            with atomic(path) as temporary, temporary.open("wb") as file:
-                shape = (len(split), *self.shape(split.shape))
-                header = {"descr": np.dtype(np.float32).str, "fortran_order": False, "shape": shape}
-                np.lib.format.write_array_header_1_0(file, header)
-                for index in torch.arange(len(split)).split(self.chunk):
-                    announce("Backbone features", int(index[0]) / len(split))
-                    file.write(self(split.images(index, self.device)).cpu().numpy().tobytes())
-        return _rows(np.load(path, mmap_mode="r").__getitem__, len(split), self.device)
+        def features(index: Tensor) -> Tensor:
+            found = []
+            for done, some in enumerate(chunks := index.split(_CHUNK)):
+                announce("Backbone features", done / len(chunks))
+                found.append(self(split.images(some)))
+            return torch.cat(found)
 
-    def _embed(self, images: Tensor) -> Tensor:
-        low, high = self.pixel_range
-        with autocast(images.device, self.bf16):
-            features = self.model((images - low) / (high - low))
-        return functional.normalize(features.float())[..., None, None]
+        return features
 
 
 def prepare(
@@ -115,9 +90,7 @@ def prepare(
     space = Whitening(whitening.state_dict()).to(hardware.device)
     if protocol.backbone is None:
         return Whitened(space, protocol.whitening)
-    model = (factories.get(protocol.backbone) or from_hub(protocol.backbone))()
-    assert isinstance(model, Pretrained)
-    return Backbone(model, space, pixel_range, hardware.bf16)
+    return Backbone(load_backbone(protocol.backbone, factories), space, pixel_range, hardware)
 
 
 def _has_room(device: torch.device, size: int) -> bool:

@@ -17,15 +17,20 @@ from boildown.data.dataset import Split
 from boildown.ops.whitening import ZCA_MAX_VALUES, Whitening
 
 _SAMPLE = 8192  # Images that settle a few thousand variances.
+_SAMPLE_VALUES = 1 << 26  # Fewer will do of large ones.
 _COLOUR_SAMPLE = 1024
 _NO_COLOUR = 1e-6  # Of the strongest direction's variance: less than rounding to 8 bits would add.
 _ZCA_SAMPLE = 100_000
 _ZCA_KEPT = 8  # Cached matrices, of up to 64 MB each.
 
 
+def _sample_size(split: Split) -> int:
+    return max(64, min(_SAMPLE, _SAMPLE_VALUES // math.prod(split.shape)))
+
+
 def compact_whitening(split: Split, kind: str) -> Whitening:
     """The whitening that a set's file can hold: spectral wherever `kind` asks for any. Grey is not whitened."""
-    sample = split.spread(_SAMPLE)
+    sample = split.spread(_sample_size(split))
     standard = Whitening.standardising(split.chunks(sample))
     if kind == "none" or split.shape[0] == 1:
         return standard
@@ -58,7 +63,7 @@ def colour_projection(split: Split) -> Callable[[Tensor], Tensor] | None:
     """
     if split.shape[0] == 1:
         return None
-    each = max(1, _COLOUR_SAMPLE // len(split.members))
+    each = max(1, min(_COLOUR_SAMPLE, _sample_size(split) // 4) // len(split.members))
     count, total, products = 0, torch.zeros(()), torch.zeros(())
     for images in split.chunks(torch.cat([rows[:: 1 + len(rows) // each] for rows in split.members])):
         colours = images.transpose(0, 1).flatten(1).double()
@@ -83,7 +88,7 @@ def is_mirror_safe(split: Split) -> bool:
     one mean squared, so that sampling noise cancels.
     """
     lopsided = distinct = 0.0
-    most = max(64, _SAMPLE // len(split.members))
+    most = max(64, _sample_size(split) // len(split.members))
     means = [
         torch.stack([split.images(rows[:most][half::2]).mean(0) for half in (0, 1)])
         for rows in split.members[:200]

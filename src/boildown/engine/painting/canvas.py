@@ -1,0 +1,55 @@
+"""The values that painting changes: a pyramid of ever finer layers over a start, behind a sigmoid."""
+
+import math
+
+import torch
+from torch import Generator, Tensor, nn
+from torch.nn import functional
+
+from boildown.core.hardware import like
+from boildown.core.task import Shape
+
+_FINEST = 320  # On the shorter side. Models see nothing of finer layers.
+_COARSE = 160  # The same, for a model at half its size.
+_GRAIN = 0.05  # Without it, a flat start gives every place the same gradient.
+# Columns are brightness and two colour contrasts, as large as they are in ImageNet (Olah et al., 2017).
+_COLOURS = torch.tensor([[0.26, 0.09, 0.02], [0.27, 0.0, -0.05], [0.27, -0.09, 0.03]]) / 0.462
+
+
+class Canvas(nn.Module):
+    """Adam moves every value equally far, so coarse layers give large shapes the lead over noise."""
+
+    start: Tensor
+    colours: Tensor
+
+    def __init__(self, count: int, shape: Shape) -> None:
+        super().__init__()
+        channels, *sides = shape
+        halvings = range(math.ceil(math.log2(max(sides))), -1, -1)
+        sizes = [[math.ceil(side / 2**halving) for side in sides] for halving in halvings]
+        self.layers = nn.ParameterList(torch.zeros(count, channels, *size) for size in sizes if min(size) <= _FINEST)
+        self.register_buffer("start", torch.zeros(count, *shape))
+        self.register_buffer("colours", 2 * (_COLOURS if channels == 3 else _COLOURS[:1, :1]), persistent=False)
+
+    @torch.no_grad()
+    def begin(self, pictures: Tensor, rng: Generator) -> None:
+        self.start.copy_(pictures.clamp(0.02, 0.98).logit())
+        for layer in self.layers:
+            grainy = 4 < min(layer.shape[2:]) <= 64
+            layer.copy_(like(_GRAIN * grainy * torch.randn(layer.shape, generator=rng), layer))
+
+    def draft(self, rows: slice, coarse: bool) -> Tensor:
+        """The pictures in [0, 1], no larger than a model can make out."""
+        total = self._sum(rows, _COARSE if coarse else _FINEST)
+        return (total + functional.adaptive_avg_pool2d(self.start[rows], (total.shape[2], total.shape[3]))).sigmoid()
+
+    @torch.no_grad()
+    def finished(self) -> Tensor:
+        total = functional.interpolate(self._sum(slice(None), _FINEST), self.start.shape[2:], mode="bicubic")
+        return (total + self.start).sigmoid()
+
+    def _sum(self, rows: slice, finest: int) -> Tensor:
+        total, *finer = (layer[rows] for layer in self.layers if min(layer.shape[2:]) <= finest)
+        for layer in finer:
+            total = functional.interpolate(total, layer.shape[2:], mode="bilinear") + layer
+        return torch.einsum("ij,njhw->nihw", self.colours, total)

@@ -1,0 +1,91 @@
+"""Everything that a painted set reads of the photos: before painting, and in the search for near-copies after it."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from boildown.core.progress import announce
+from boildown.data.dataset import Split
+from boildown.engine.copies import disguise_copies
+from boildown.engine.painting.aims import aim_at_blends
+from boildown.engine.painting.blends import choose_blends
+from boildown.engine.painting.painter import Painter
+from boildown.engine.plan import Plan
+from boildown.engine.starts import Starts
+from boildown.inits import SELECTORS
+from boildown.ops.clustering import squared_distances
+from boildown.ops.likeness import CROWD, DISTANCE_RATIO
+from boildown.training.describing import Describer, sample_photos
+from boildown.training.statistics import is_mirror_safe
+
+_THUMBNAIL = 7
+_ROUNDS = 4
+
+
+def photos_of(train: Split, most: int) -> Split:
+    return train.subset(torch.cat(sample_photos(train, most)))
+
+
+def study(painter: Painter, describers: Sequence[Describer], plan: Plan, train: Split, most: int) -> None:
+    """Give the painter its aims and starts, from up to `most` photos of each class."""
+    photos, world = photos_of(train, most), plan.task.hardware.world
+
+    def of_class(c: int) -> list[Tensor]:
+        announce("Studying photos", c / plan.task.classes)
+        return [describer.features_of(photos, photos.members[c]) for describer in describers]
+
+    by_class = world.share([partial(of_class, c) for c in range(plan.task.classes)])
+    blends = world.lead(lambda: choose_blends(plan, photos, [torch.cat(own) for own in zip(*by_class, strict=True)]))
+    aim_at_blends(painter.all_aims(), photos, blends, world, centred=not plan.task.growing)
+    painter.pictures.copy_(world.lead(lambda: _starts(plan, train, photos, blends)))
+    painter.mirror, painter.photos = is_mirror_safe(train), most
+
+
+def _starts(plan: Plan, train: Split, photos: Split, blends: Sequence[Tensor]) -> Tensor:
+    """By default, the colours of each blend in a few large patches."""
+    (low, high), init, size = train.pixel_range, plan.settings.init, train.shape[1:]
+    if init != "centres":
+        return _as_levels(Starts.of(train, plan.task, plan.settings.features).images(init, plan.task.ipc), low, high)
+    starts = []
+    for rows, weights in zip(photos.members, blends, strict=True):
+        thumbnails = torch.cat([functional.adaptive_avg_pool2d(chunk, _THUMBNAIL) for chunk in photos.chunks(rows)])
+        patches = torch.tensordot(weights, thumbnails, 1)
+        starts.append(_as_levels(functional.interpolate(patches, size, mode="bilinear"), low, high))
+    return torch.cat(starts)
+
+
+def _as_levels(images: Tensor, low: float, high: float) -> Tensor:
+    return (255 * (images - low) / (high - low)).clamp(0, 255).round().byte()
+
+
+def without_copies(painter: Painter, describers: Sequence[Describer], plan: Plan, train: Split) -> tuple[Tensor, int]:
+    """The pictures on the pixel scale, and how many were near-copies, by their pixels or by any model's features.
+
+    Only the photos that were studied can have been copied.
+    """
+    (low, high), photos = train.pixel_range, photos_of(train, painter.photos)
+    images = painter.pictures.cpu().float().div_(255).mul_(high - low).add_(low)
+    if plan.settings.init in SELECTORS:
+        return images, 0
+    found = 0
+    for c, (own, rows) in enumerate(zip(images.chunk(plan.task.classes), photos.members, strict=True)):
+        announce("Looking for near-copies", c / plan.task.classes)
+        known = torch.full((len(own),), len(rows) < CROWD)
+        for describer in describers if len(rows) >= CROWD else ():
+            known |= near_one(describer.features(own), describer.features_of(photos, rows))
+        for attempt in range(_ROUNDS):
+            disguised, count = disguise_copies(own, photos, c, known & (attempt == 0), attempt, plan.task.seed)
+            if not count:
+                break
+            own.copy_(plan.task.protocol.as_kept(disguised, train.pixel_range))
+            found += count * (attempt == 0)
+    return images, found
+
+
+def near_one(ours: Tensor, theirs: Tensor) -> Tensor:
+    """[n] booleans: which rows are far nearer to one of `theirs` than to the next."""
+    nearest, second = squared_distances(ours, theirs).topk(2, largest=False).values.T
+    return nearest < DISTANCE_RATIO**2 * second

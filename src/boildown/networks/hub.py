@@ -1,0 +1,105 @@
+"""Load a model and its preprocessing from the Hugging Face hub, or from a folder in its layout.
+
+Only safetensors weights are read, and none of the model's own code is run.
+"""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from PIL import Image
+
+from boildown.core.errors import InputError
+from boildown.core.progress import announce
+from boildown.networks import timm_models
+from boildown.networks.framing import Preprocessing
+
+
+class Unavailable(InputError):
+    """A model cannot be had, or cannot be used."""
+
+
+class Loaded(NamedTuple):
+    model: Any
+    missing: set[str]  # Weights that the checkpoint lacks.
+    preprocessing: Preprocessing
+
+
+def load(source: str) -> Loaded:
+    import transformers
+
+    announce("Loading a pretrained model", None, source)
+    try:
+        with _quietly(transformers.logging), torch.random.fork_rng(devices=[]):
+            config = json.loads(_file(source, "config.json").read_text("utf-8"))
+            if "pretrained_cfg" not in config:
+                return Loaded(*_model(source), _preprocessing(source))
+            preprocessing = timm_models.preprocessing(config["pretrained_cfg"])
+            if timm_models.is_plain_resnet(config):
+                return Loaded(timm_models.as_resnet(config, _file(source, "model.safetensors")), set(), preprocessing)
+            return Loaded(*_model(source), preprocessing)
+    except ImportError as error:
+        raise Unavailable(
+            f"{source} needs a package that is missing: {_first_sentence(error)}. Install it, or choose another model."
+        ) from error
+    except (OSError, ValueError) as error:
+        raise Unavailable(
+            f"Cannot load {source}: {_first_sentence(error)}. It must be an image model with safetensors weights and "
+            "its preprocessing settings, in a folder or on the Hugging Face hub, which the first use must reach."
+        ) from error
+
+
+def _file(source: str, name: str) -> Path:
+    from transformers.utils import cached_file
+
+    if (path := cached_file(source, name)) is None:
+        raise OSError(f"it has no {name}")
+    return Path(path)
+
+
+def _model(source: str) -> tuple[Any, set[str]]:
+    from transformers import AutoModel
+
+    model, about = AutoModel.from_pretrained(
+        source, trust_remote_code=False, use_safetensors=True, dtype=torch.float32, output_loading_info=True
+    )
+    return model, set(about["missing_keys"])
+
+
+def _preprocessing(source: str) -> Preprocessing:
+    from transformers import AutoImageProcessor
+
+    processor = AutoImageProcessor.from_pretrained(source, trust_remote_code=False)
+    return Preprocessing(_Processor(processor), getattr(processor, "resample", None) == Image.Resampling.BICUBIC)
+
+
+@dataclass(frozen=True)
+class _Processor:
+    """A class, as a trained model that holds it may be pickled."""
+
+    processor: Any
+
+    def __call__(self, image: Image.Image) -> Any:
+        return self.processor(image, return_tensors="pt")["pixel_values"][0].numpy()
+
+
+@contextmanager
+def _quietly(logging: Any) -> Iterator[None]:
+    """transformers would report a classifier's weights, which are not needed."""
+    level, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.disable_progress_bar()
+    logging.set_verbosity_error()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(level)
+        if bars:
+            logging.enable_progress_bar()
+
+
+def _first_sentence(error: Exception) -> str:
+    return " ".join(str(error).split()).partition(". ")[0].rstrip(".")
