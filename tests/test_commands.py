@@ -50,7 +50,7 @@ def test_inspect_shows_names_as_text(command):
 def test_settings_come_from_a_file_then_the_command_line(command, toy_file):
     write("run.toml", "\ufeffwidth = 4\r\nridge = 1\r\n[pool]\r\npool-size = 2\r\n")
     command("distill", toy_file, "--config", "run.toml", "--set", "ridge=0.5", "--steps", 1, "--no-check")
-    settings = command("inspect", "toy-ipc10.safetensors", "--json")["settings"]
+    settings = command("inspect", "toy-ipc3.safetensors", "--json")["settings"]
     assert (settings["width"], settings["ridge"], settings["pool_size"]) == (4, 0.5, 2)
 
 

@@ -1,0 +1,99 @@
+"""What sets for pretrained models are worth, from their exported PNG files, and what they cost."""
+
+import json
+import statistics
+from argparse import Namespace
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import boildown
+from benchmarks import probes
+from benchmarks.harness import command, publish
+
+USED = {"DINOv2-S": "facebook/dinov2-small", "ResNet-18": "microsoft/resnet-18"}
+MODELS = USED | {"ResNet-50": "microsoft/resnet-50", "Swin-T": "microsoft/swin-tiny-patch4-window7-224"}
+_DRAWS, _TUNED_DRAWS = 10, 3
+
+
+def _kept(path: Path, make: Callable[[], Any]) -> Any:
+    """With --keep, a benchmark that was stopped carries on."""
+    if not path.exists():
+        path.write_text(json.dumps(make()))
+    return json.loads(path.read_text())
+
+
+class Photos:
+    """The original files, split as boildown splits them, and each model's features for them."""
+
+    def __init__(self, name: str, source: str, folder: Path) -> None:
+        self.name, self.source, self.folder, data = name, source, folder, boildown.read(source, size=224)
+        self.classes, splits = data.classes, (data.train, data.test)
+        self.train, self.test = ([Path(source, file) for file in split.part.files()] for split in splits)
+        self.labels, self.truth = (split.labels.numpy() for split in splits)
+        self.members = [rows.numpy() for rows in data.train.members]
+
+    def features(self, model: str) -> list[np.ndarray]:
+        if not (path := self.folder / f"{self.name} {model}.npy").exists():
+            np.save(path, probes.features(MODELS[model], self.train + self.test))
+        return np.split(np.load(path), [len(self.train)])
+
+    def made(self, ipc: int, *options: object) -> dict[str, Any]:
+        """From a cold cache."""
+        path, cache = self.folder / f"{self.name} {ipc}.safetensors", str(self.folder / f"cache {self.name} {ipc}")
+        arguments = "distill", self.source, "-o", path, "--ipc", ipc, "--no-check", *options
+        return _kept(path.with_suffix(".json"), partial(command, *arguments, env={"BOILDOWN_CACHE": cache}))
+
+    def exported(self, ipc: int) -> tuple[list[Path], np.ndarray]:
+        folder = self.folder / f"{self.name} {ipc}"
+        boildown.export(self.made(ipc)["path"], folder, overwrite=True)
+        files = sorted(folder.glob("**/*.png"))
+        return files, np.array([self.classes.index(file.parent.name) for file in files])
+
+    def drawn(self, ipc: int, seed: int) -> np.ndarray:
+        return np.concatenate([np.random.default_rng([seed, c]).permutation(rows)[:ipc] for c, rows in enumerate(self.members)])
+
+    def rows(self, ipc: int) -> list[tuple[object, ...]]:
+        files, labels = self.exported(ipc)
+        joint = np.concatenate([self.features(model)[0] for model in USED], 1)
+        herd = np.concatenate([rows[probes.herded(joint[rows], ipc)] for rows in self.members])
+        columns = []
+        for model, name in MODELS.items():
+            train, test = self.features(model)
+
+            def real(rows: Any, train: np.ndarray = train, test: np.ndarray = test) -> float:
+                return probes.probed(train[rows], self.labels[rows], test, self.truth)
+
+            random = statistics.fmean(real(self.drawn(ipc, seed)) for seed in range(_DRAWS))
+            everything = _kept(self.folder / f"{self.name} {model}.json", partial(real, slice(None)))
+            ours = probes.probed(probes.features(name, files), labels, test, self.truth)
+            share = (ours - random) / (everything - random)
+            columns.append((f"**{ours:.1f}** ({share:.0%})", *(f"{x:.1f}" for x in (real(herd), random, everything))))
+        titles = ("The set", "Herding", "Random", "All photos")
+        return [(f"{self.name}, {ipc}", title, *cells) for title, *cells in zip(titles, *columns, strict=True)]
+
+    def fine_tuning(self, ipc: int) -> tuple[str, str]:
+        def score(title: str, files: list[Path], labels: np.ndarray) -> float:
+            tune = partial(probes.fine_tuned, USED["ResNet-18"], files, labels, self.test, self.truth)
+            return _kept(self.folder / f"{self.name} tuned {title}.json", tune)
+
+        draws = [self.drawn(ipc, seed) for seed in range(_TUNED_DRAWS)]
+        random = [score(str(i), [self.train[row] for row in rows], self.labels[rows]) for i, rows in enumerate(draws)]
+        return f"{score('set', *self.exported(ipc)):.1f}", ", ".join(f"{x:.1f}" for x in random)
+
+
+def photos(options: Namespace, scratch: Path) -> None:
+    """Default sets for the flowers and Caltech-101, under logistic regression on four models' features."""
+    folder = Path(options.keep or scratch)
+    flowers, caltech = Photos("Flowers", options.flowers, folder), Photos("Caltech-101", options.caltech, folder)
+    rows = [row for data, sizes in ((flowers, (1, 2, 10)), (caltech, (1, 2))) for ipc in sizes for row in data.rows(ipc)]
+    once = [row for row in rows if row[1] != "All photos" or row[0] in ("Flowers, 10", "Caltech-101, 2")]
+    once = [(row[0].partition(",")[0], *row[1:]) if row[1] == "All photos" else row for row in once]
+    publish("photos", ("Data, images a class", "Trained on", *MODELS), once)
+    publish("tuning", ("The set", "Random photos, three draws"), [flowers.fine_tuning(2)])
+
+
+BENCHMARKS = {"photos": photos}
