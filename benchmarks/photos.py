@@ -54,7 +54,9 @@ class Photos:
         return files, np.array([self.classes.index(file.parent.name) for file in files])
 
     def drawn(self, ipc: int, seed: int) -> np.ndarray:
-        return np.concatenate([np.random.default_rng([seed, c]).permutation(rows)[:ipc] for c, rows in enumerate(self.members)])
+        return np.concatenate(
+            [np.random.default_rng([seed, c]).permutation(rows)[:ipc] for c, rows in enumerate(self.members)]
+        )
 
     def rows(self, ipc: int) -> list[tuple[object, ...]]:
         files, labels = self.exported(ipc)
@@ -89,7 +91,9 @@ def photos(options: Namespace, scratch: Path) -> None:
     """Default sets for the flowers and Caltech-101, under logistic regression on four models' features."""
     folder = Path(options.keep or scratch)
     flowers, caltech = Photos("Flowers", options.flowers, folder), Photos("Caltech-101", options.caltech, folder)
-    rows = [row for data, sizes in ((flowers, (1, 2, 10)), (caltech, (1, 2))) for ipc in sizes for row in data.rows(ipc)]
+    rows = [
+        row for data, sizes in ((flowers, (1, 2, 10)), (caltech, (1, 2))) for ipc in sizes for row in data.rows(ipc)
+    ]
     once = [row for row in rows if row[1] != "All photos" or row[0] in ("Flowers, 10", "Caltech-101, 2")]
     once = [(row[0].partition(",")[0], *row[1:]) if row[1] == "All photos" else row for row in once]
     publish("photos", ("Data, images a class", "Trained on", *MODELS), once)

@@ -4,11 +4,9 @@ import json
 import os
 import signal
 import sys
-import tempfile
 from functools import partial
 from pathlib import Path
 
-import tiny_models
 from samples import patterns
 
 import boildown
@@ -27,11 +25,14 @@ def with_memory(output, steps=4):
     )
 
 
+def tiny_model():
+    return Path(os.environ["BOILDOWN_CACHE"], "tiny")
+
+
 def painted(output, steps=4):
     """The batches have three pictures and two, so a rank is sometimes idle."""
-    with tempfile.TemporaryDirectory() as folder:
-        network = f"hf:{tiny_models.vit(Path(folder, 'tiny'))}"
-        return made(output, steps=steps, network=network, set={"max_examples": 3}, ipc=1, counts=(12,) * 5)
+    network = f"hf:{tiny_model()}"
+    return made(output, steps=steps, network=network, set={"max_examples": 3}, ipc=1, counts=(12,) * 5)
 
 
 CASES = {

@@ -6,8 +6,9 @@ import sys
 from pathlib import Path
 
 import pytest
+import tiny_models
 import torch
-from ranks_worker import CASES, results
+from ranks_worker import CASES, results, tiny_model
 
 import boildown
 from boildown.core.world import World
@@ -23,6 +24,7 @@ def torchrun(ranks, *arguments):
 def worlds(tmp_path_factory):
     """The same work done alone and by three ranks, which divide nothing evenly."""
     alone, shared = tmp_path_factory.mktemp("alone"), tmp_path_factory.mktemp("shared")
+    tiny_models.vit(tiny_model())
     done = torchrun(3, Path(__file__).with_name("ranks_worker.py"), shared)
     assert done.returncode == 0, done.stderr
     ranks = [json.loads((shared / f"rank{rank}.json").read_text()) for rank in range(3)]

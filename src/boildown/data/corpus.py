@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import mmap
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -15,6 +16,7 @@ from boildown.data.lookalikes import Stack, find_groups, kept_groups
 from boildown.data.sizes import are_photos
 
 _MOSTLY_DIFFERENT = 0.75
+_LARGE_IMAGE_BYTES = 1 << 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,10 +30,21 @@ class Shelf:
     listing: np.ndarray | None  # The mapped bytes of a JSON list that names each row.
     folder: Path
 
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        """A copy of some rows. The pages of large images are let go, or each would count as memory in use."""
+        taken, mapping = self.pixels[rows], getattr(self.pixels.base, "base", None)
+        if (
+            self.pixels[:1].nbytes >= _LARGE_IMAGE_BYTES
+            and isinstance(mapping, mmap.mmap)
+            and hasattr(mmap, "MADV_DONTNEED")
+        ):
+            mapping.madvise(mmap.MADV_DONTNEED)
+        return taken
+
     @cached_property
     def groups(self) -> np.ndarray:
         """Found when first needed, which for a source with its own test split is not while reading."""
-        stack = Stack(self.pixels.__getitem__, self.pixels.shape[1:], self.labels, self.hashes, self.named)
+        stack = Stack(self.take, self.pixels.shape[1:], self.labels, self.hashes, self.named)
         return kept_groups(stack, self.folder)
 
 
@@ -67,7 +80,7 @@ class Part:
         """
         rows, shelf = self.rows[index], self.shelf
         columns = shelf.labels[rows], shelf.hashes[rows], shelf.named[rows]
-        groups = find_groups(Stack(lambda some: shelf.pixels[rows[some]], shelf.pixels.shape[1:], *columns))
+        groups = find_groups(Stack(lambda some: shelf.take(rows[some]), shelf.pixels.shape[1:], *columns))
         return groups if len(np.unique(groups)) >= _MOSTLY_DIFFERENT * len(rows) else self.groups[index]
 
     def group_counts(self) -> dict[str, int]:
@@ -106,7 +119,7 @@ class Part:
         return replace(self, rows=self.rows[keep], labels=self.labels[keep], hashes=self.hashes[keep])
 
     def stored(self, index: np.ndarray, channels: int) -> np.ndarray:
-        return with_channels(self.pixels[self.rows[index]], channels)
+        return with_channels(self.shelf.take(self.rows[index]), channels)
 
     def fingerprint(self) -> str:
         total = hashlib.sha256(f"{self.pixels.shape[1:]} {self.scale}".encode())
