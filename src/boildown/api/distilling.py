@@ -134,6 +134,7 @@ def distill(
             log.info("Read %s.", real.describe())
         if real and check and not earlier:
             refuse_copied_test(real)
+        request = private.without_data() if private and not real else request
         planner = partial(request.plan, memory=earlier, growing=growing)
         source = private.stand_in(real, planner, dry_run) if private else real
         assert source is not None

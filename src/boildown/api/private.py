@@ -1,40 +1,37 @@
 """A private run: release once, make a stand-in from the release, and hand that to the ordinary run.
 
-The real data goes into `_release`, and nowhere else that a file depends on.
+The real data goes into `_release`, and nowhere else that the set depends on.
 """
 
 import logging
-import math
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from boildown.api.options import DEFAULT_IPC
 from boildown.api.planning import Request
 from boildown.core.errors import InputError
 from boildown.core.hardware import keep_freed_memory
+from boildown.core.protocol import Protocol
 from boildown.core.randomness import stream
-from boildown.core.task import Shape
 from boildown.data import units
 from boildown.data.dataset import Data
+from boildown.data.generated import StandIn
 from boildown.engine.checkpoint import RELEASE, Checkpoint, path_for, refuse_unfinished
 from boildown.engine.plan import Plan
 from boildown.inits import SELECTORS
 from boildown.privacy import releases, standin
 from boildown.privacy.advice import advise
+from boildown.privacy.effort import Effort
 from boildown.privacy.mechanism import Curator, noise_multiplier
 from boildown.sets.distilled import DistilledSet
 from boildown.sets.origin import Origin
+from boildown.training.describing import Describer
 
 log = logging.getLogger(__name__)
-_FULL_STEPS = 600  # A run of fewer steps gets a rougher stand-in.
-_TIME_SHARE = 0.3  # Of --time, for the release and again for the stand-in.
-_FITTING_PASSES = 1.5  # What a gradient for one image costs, in passes of a release.
-Planner = Callable[[Data], Plan]
 
 
 @dataclass
@@ -71,7 +68,7 @@ class PrivateRun:
         except InputError as error:
             if not self.paid:
                 raise
-            log.warning("Carrying on from the release, without the data and so without a check. %s", error)
+            log.warning("Carrying on without the data, and so without a check. %s", error)
             return None
         units.refuse_fitted_scale(corpus)
         real = Data(units.held_out_by_unit(corpus))
@@ -79,21 +76,47 @@ class PrivateRun:
             self.request.hardware.world.lead(partial(self._refuse_other, real))
         return real
 
-    def stand_in(self, real: Data | None, planner: Planner, dry_run: bool) -> Data:
+    def without_data(self) -> Request:
+        """The request, with what reading the data would have settled."""
+        request, backbones = self.request, self.paid["backbones"]
+        left_open = backbones and not request.protocol and "network" not in request.overrides
+        return replace(request, protocol="pretrained", backbones=backbones) if left_open else request
+
+    def stand_in(self, real: Data | None, planner: Callable[[Data], Plan], dry_run: bool) -> StandIn:
         """Generated data for the run. Only the first rank works, and only on what no earlier sitting has kept."""
-        if dry_run:
-            return self._rehearsal(real, planner)
+        request, lead = self.request, self.request.hardware.world.lead
+        classes, shape = (real.classes, real.shape) if real else (self.paid["classes"], tuple(self.paid["shape"]))
+        # Planning on noise finds bad options before anything is spent.
+        plan = planner(blank := standin.blank(shape, classes, request.ipc or 1))
+        _refuse_real_start(plan.settings.init)
+        effort = Effort(plan.task, plan.settings.steps if "steps" in request.overrides else None, request.seconds)
         keep_freed_memory()
-        lead = self.request.hardware.world.lead
+        if self.paid and self.paid["backbones"] != _backbones(plan.task.protocol):
+            raise self._differs("the pretrained models")
         if self.paid:
             log.info("Carrying on from the release that was made before, which spends nothing more.")
-        else:
-            assert real is not None
-            self._blank(real, planner)
-            self.paid = lead(lambda: self._keep(self._release(real)))
+        elif real and dry_run:
+            self.seconds_ahead = lead(lambda: self._forecast(real, effort))
+        elif real:
+            self.paid = lead(lambda: self._keep(self._release(real, effort)))
+        if plan.task.protocol.backbone:
+            return StandIn(blank.train.part, classes, self.paid["release"]["means"] if self.paid else None)
+        if dry_run:
+            return blank
         if "images" not in self.paid:
-            self.paid = lead(lambda: self._keep(self.paid | {"images": self._fitted()}))
-        return standin.as_data(self.paid["images"], self.paid["classes"])
+            fit = partial(standin.fitted, self.paid["release"], effort, stream(request.seed, "stand-in"))
+            self.paid = lead(lambda: self._keep(self.paid | {"images": fit()}))
+        return standin.grown(self.paid["images"], classes)
+
+    def seal(self, small: DistilledSet) -> None:
+        """State the guarantee, and take out what describes the stand-in or tells how long the data took to read."""
+        small.privacy = {"epsilon": self.epsilon, "delta": self.delta, "unit": self.paid["unit"]}
+        origin = Origin.stored(self.paid["origin"])
+        small.origin = Origin(origin.fingerprints, origin.thresholds and [0] * len(small.classes))
+        small.history = []
+        small.made_with.pop("source_bytes", None)
+        if self.request.seconds is not None:
+            small.made_with["steps"] = 0
 
     def for_check(self, real: Data | None) -> Data | None:
         """The real data, for scores that only the user sees."""
@@ -102,59 +125,29 @@ class PrivateRun:
             return None
         return real and Data(units.without_lookalikes(real.corpus))
 
-    def seal(self, small: DistilledSet) -> None:
-        """State the guarantee, and take out what describes the stand-in or tells how long the data took to read."""
-        small.privacy = {"epsilon": self.epsilon, "delta": self.delta, "unit": self.paid["unit"]}
-        small.origin, small.history = Origin.stored(self.paid["origin"]), []
-        small.made_with.pop("source_bytes", None)
-        if self.request.seconds is not None:
-            small.made_with["steps"] = 0
-        if thresholds := small.origin.thresholds:  # A memory may have added classes.
-            thresholds += [0] * (len(small.classes) - len(thresholds))
-
-    def _release(self, real: Data) -> dict[str, Any]:
-        train, device = real.train, self.request.hardware.device
-        unit = torch.from_numpy(units.units_of(train.part))
-        multiplier = noise_multiplier(self.epsilon, self.delta)
-        curator = Curator(partial(train.images, device=device), train.labels, unit, len(real.classes), multiplier)
+    def _release(self, real: Data, effort: Effort) -> dict[str, Any]:
+        train, task, describers = real.train, effort.task, self._advised(real, effort)
+        inputs, unit = partial(train.images, device=task.hardware.device), torch.from_numpy(units.units_of(train.part))
+        curator = Curator(inputs, train.labels, unit, task.classes, noise_multiplier(self.epsilon, self.delta))
+        if describers:
+            release = releases.of_photos(curator, describers, effort.photos(describers))
+        else:
+            release = releases.of_images(curator, task.shape, task.hardware.device, effort.passes)
         public = {"classes": real.classes, "shape": list(real.shape), "unit": units.unit_name(real.corpus)}
-        release = releases.of_images(curator, real.shape, device, self._passes(real.shape))
-        return public | {"origin": asdict(Origin.anonymous(real)), "release": release}
+        return public | {
+            "backbones": _backbones(task.protocol),
+            "origin": asdict(Origin.anonymous(real)),
+            "release": release,
+        }
 
-    def _fitted(self) -> torch.Tensor:
-        shape, classes, request = tuple(self.paid["shape"]), len(self.paid["classes"]), self.request
-        count, steps = self._sized(shape, classes)
-        first = standin.first_images(shape, classes, count, stream(request.seed, "stand-in"))
-        seconds = math.inf if request.seconds is None else _TIME_SHARE * request.seconds
-        return standin.fitted(self.paid["release"], first, steps, request.hardware, seconds)
+    def _forecast(self, real: Data, effort: Effort) -> float:
+        return effort.forecast(len(real.train), self._advised(real, effort))
 
-    def _rehearsal(self, real: Data | None, planner: Planner) -> Data:
-        """A dry run spends nothing."""
-        if real is None:
-            raise InputError("A dry run needs the data. Leave --dry-run out to finish the unfinished run.")
-        passes = min(releases.PROBES * len(real.train), self._passes(real.shape))
-        passes += _FITTING_PASSES * len(real.classes) * math.prod(self._sized(real.shape, len(real.classes)))
-        self.seconds_ahead = passes * releases.seconds_per_pass(real.shape, self.request.hardware.device)
-        return self._blank(real, planner)
-
-    def _blank(self, real: Data, planner: Planner) -> Data:
-        """Noise of the stand-in's size. Planning on it finds bad options before anything is spent."""
-        shape, classes = real.shape, len(real.classes)
-        first = standin.first_images(shape, classes, self._sized(shape, classes)[0], stream(0, "blank"))
-        _refuse_real_start(planner(blank := standin.as_data(first, real.classes)).settings.init)
-        advise(real, self.epsilon, self.delta, releases.noise_length(shape))
-        return blank
-
-    def _passes(self, shape: Shape) -> float:
-        """How many images a probe can see in a share of --time."""
-        if self.request.seconds is None:
-            return math.inf
-        return _TIME_SHARE * self.request.seconds / releases.seconds_per_pass(shape, self.request.hardware.device)
-
-    def _sized(self, shape: Shape, classes: int) -> tuple[int, int]:
-        ipc, steps = self.request.ipc or DEFAULT_IPC, float(self.request.overrides.get("steps", _FULL_STEPS))
-        affordable = self._passes(shape) / _FITTING_PASSES / classes / math.prod(standin.sized(shape, classes, ipc, 1))
-        return standin.sized(shape, classes, ipc, min(1, steps / _FULL_STEPS, affordable))
+    def _advised(self, real: Data, effort: Effort) -> list[Describer]:
+        """Warn of classes that are too small, and return the protocol's pretrained models."""
+        describers = Describer.all_for(effort.task, (0.0, 1.0)) if effort.task.protocol.backbone else []
+        advise(real, self.epsilon, self.delta, releases.noise_length(real.shape, describers))
+        return describers
 
     def _file(self) -> Checkpoint | None:
         identity = {"epsilon": self.epsilon, "delta": self.delta}
@@ -172,11 +165,18 @@ class PrivateRun:
 
     def _refuse_other(self, real: Data) -> None:
         alike = [real.classes, list(real.shape)] == [self.paid["classes"], self.paid["shape"]]
-        if self.output and (not alike or Origin.stored(self.paid["origin"]).is_other_than(real)):
-            raise InputError(
-                "An unfinished run at this output differs in the data. Repeat its command to finish it. "
-                f"Delete {path_for(self.output, RELEASE)} and any checkpoint to start again, or choose another output."
-            )
+        if not alike or Origin.stored(self.paid["origin"]).is_other_than(real):
+            raise self._differs("the data")
+
+    def _differs(self, what: str) -> InputError:
+        return InputError(
+            f"An unfinished run at this output differs in {what}. Repeat its command to finish it. Delete "
+            f"{self.output}.{RELEASE} and any checkpoint to start again, or choose another output."
+        )
+
+
+def _backbones(protocol: Protocol) -> str | None:
+    return protocol.backbone and protocol.recipe.network
 
 
 def _refuse_real_start(init: str) -> None:

@@ -3,13 +3,21 @@
 from functools import cached_property
 
 import numpy as np
+from torch import Tensor
 
 from boildown.core.files import cache_folder
 from boildown.data.corpus import Corpus, Part, Shelf
 from boildown.data.dataset import Data
 from boildown.data.spool import image_hash
 
-KIND = "generated images"
+
+class StandIn(Data):
+    """What a private run works on. No image in it is a real one."""
+
+    def __init__(self, part: Part, classes: list[str], features: Tensor | None = None) -> None:
+        """`features` holds each class's mean under pretrained models, side by side. The images then mean nothing."""
+        super().__init__(Corpus("generated images", classes, {"train": part}, (0.0, 1.0)))
+        self.features = features
 
 
 class _KnownGroups(Shelf):
@@ -18,11 +26,10 @@ class _KnownGroups(Shelf):
         return self.named
 
 
-def generated(levels: np.ndarray, classes: list[str]) -> Data:
+def as_part(levels: np.ndarray) -> Part:
     """`levels` is uint8 [classes, guises, pictures, C, H, W]. The guises of one picture form a group."""
     label, _, picture = np.indices(levels.shape[:3]).reshape(3, -1)
     pixels = np.ascontiguousarray(levels).reshape(-1, *levels.shape[3:])
     hashes = np.array([image_hash(image) for image in pixels], np.int64)
     shelf = _KnownGroups(pixels, label, hashes, label * levels.shape[2] + picture, None, cache_folder("memory"))
-    part = Part(shelf, 255.0, np.arange(len(pixels)), label, hashes)
-    return Data(Corpus(KIND, classes, {"train": part}, (0.0, 1.0)))
+    return Part(shelf, 255.0, np.arange(len(pixels)), label, hashes)

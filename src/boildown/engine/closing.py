@@ -3,8 +3,8 @@
 import torch
 
 from boildown.core.contracts import FLOAT_BITS
-from boildown.data import generated
 from boildown.data.dataset import Data
+from boildown.data.generated import StandIn
 from boildown.engine.copies import remove_copies
 from boildown.engine.loop import Distiller
 from boildown.engine.packaging import finished
@@ -17,7 +17,7 @@ from boildown.sets.distilled import DistilledSet
 
 def checks_copies(plan: Plan, data: Data) -> bool:
     """A set that starts from real images is meant to keep them, and a private run's data holds none."""
-    return plan.settings.init not in SELECTORS and data.corpus.kind != generated.KIND
+    return plan.settings.init not in SELECTORS and not isinstance(data, StandIn)
 
 
 def closed(plan: Plan, data: Data, distiller: Distiller) -> tuple[DistilledSet, int]:

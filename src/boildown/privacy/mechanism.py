@@ -9,6 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from boildown.core.progress import announce
+
 _MOST_EPSILON = 500.0  # The accountant overflows a little later. A larger budget gets this one's noise.
 _GRID = 1024  # Steps in one standard deviation of the noise.
 _CHUNK = 64
@@ -85,6 +87,7 @@ class Curator:
         sums = torch.zeros(1 if pooled else self.classes, width, dtype=torch.float64)
         chosen = (secure_uniform(len(self._units)) < rate)[self._units].nonzero()[:, 0]
         for start in range(0, len(chosen), _CHUNK):
+            announce("Releasing", self.spent + share * start / len(chosen))
             index = chosen[start : start + _CHUNK]
             rows = clipped(statistic(self._inputs(index)).float()).cpu().double()
             sums.index_add_(0, self._labels[index] * (not pooled), rows.mul_(self._weights[index, None]))

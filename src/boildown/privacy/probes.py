@@ -13,6 +13,7 @@ from boildown.core.task import Shape
 from boildown.networks.convs import depth_for
 from boildown.ops.whitening import RIDGE, Whitening
 
+PROBES = 6
 _GRID = 4  # Features are pooled to at most this many positions on a side.
 _COMPONENTS = 64
 _PRODUCTS_SHARE = 0.3  # Of a statistic's squared length.

@@ -1,22 +1,23 @@
 """Spend the budget. These functions reach the data only through a curator, so all that they return is private."""
 
 import math
-import time
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from boildown.core.progress import announce
 from boildown.core.task import Shape
 from boildown.privacy.mechanism import Curator
-from boildown.privacy.probes import Probe
+from boildown.privacy.probes import PROBES, Probe
+from boildown.training.describing import Describer
 
 Release = dict[str, Any]  # Tensors, and lists and dicts of them.
-PROBES, _FEWEST_PROBES = 6, 2
+_FEWEST_PROBES = 2
 _COUNTS, _CENTRES = 0.03, 0.1  # Shares of the budget. The class sums get the rest.
 _CENTRE_ERROR = 0.1  # Enough images are looked at for a centre's noise to be about this long.
+_MEAN_ERROR, _LEAST_PHOTOS = 0.12, 160  # The same for the mean of a class's photos, which are slow to describe.
 
 
 def of_images(curator: Curator, shape: Shape, device: torch.device, passes: float = math.inf) -> Release:
@@ -26,29 +27,32 @@ def of_images(curator: Curator, shape: Shape, device: torch.device, passes: floa
     probes = int(min(max(passes / total, _FEWEST_PROBES), PROBES))
     rate, found = min(1.0, passes / total / probes), []
     for number in range(probes):
-        announce("Releasing", number / probes)
         probe = Probe(shape, number).to(device)
         centre = _centre(curator, probe, total, _CENTRES / probes, rate).to(device)
         view = {"centre": centre, "components": probe.components(centre)}
         sums = curator.sums(partial(probe.statistic, **view), probe.width, (1 - _COUNTS - _CENTRES) / probes, rate)
         found.append({name: part.cpu() for name, part in view.items()} | {"means": sums / counts[:, None]})
-    return {"counts": counts, "probes": found}
+    return {"probes": found}
 
 
-def noise_length(shape: Shape) -> float:
-    """The length of the noise in one probe's class sum of features, at a multiplier of 1."""
+def of_photos(curator: Curator, describers: Sequence[Describer], photos: float = math.inf) -> Release:
+    """Each class's mean features under pretrained models, side by side. `photos` is how many there is time for."""
+    counts, share, width = _counts(curator), 1 - _COUNTS, sum(each.model.features for each in describers)
+    enough = max(_LEAST_PHOTOS, curator.deviation(share) * math.sqrt(width) / _MEAN_ERROR)
+    rate = min(1.0, enough / float(counts.min()), photos / float(counts.sum()))
+
+    def features(images: Tensor) -> Tensor:
+        return torch.cat([describer.features(images) for describer in describers], dim=1)
+
+    # Each model's features have length 1, so clipping has shortened them by this much.
+    return {"means": math.sqrt(len(describers)) * curator.sums(features, width, share, rate) / counts[:, None]}
+
+
+def noise_length(shape: Shape, describers: Sequence[Describer]) -> float:
+    """The length of the noise in a class's sum of features, at a multiplier of 1."""
+    if describers:
+        return math.sqrt(sum(each.model.features for each in describers) / (1 - _COUNTS))
     return math.sqrt(Probe(shape, 0).features * PROBES / (1 - _COUNTS - _CENTRES))
-
-
-def seconds_per_pass(shape: Shape, device: torch.device) -> float:
-    """What a release takes for one image and one probe, timed on blank images."""
-    probe, images = Probe(shape, 0).to(device), torch.zeros(64, *shape, device=device)
-    times = []
-    for _ in range(3):
-        started = time.monotonic()
-        probe(images).cpu()
-        times.append(time.monotonic() - started)
-    return min(times) / len(images) + 5e-5  # The products and the sum.
 
 
 def _counts(curator: Curator) -> Tensor:

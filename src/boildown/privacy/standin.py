@@ -3,54 +3,49 @@
 import itertools
 import math
 import time
+from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Generator, Tensor
 from torch.nn import functional
 
-from boildown.core.hardware import Hardware
 from boildown.core.progress import announce
+from boildown.core.randomness import stream
 from boildown.core.task import Shape
-from boildown.data.dataset import Data
-from boildown.data.generated import generated
+from boildown.data.generated import StandIn, as_part
+from boildown.ops.likeness import CROWD
+from boildown.privacy.effort import Effort
 from boildown.privacy.mechanism import clipped
 from boildown.privacy.probes import Probe, clouds, sharpening, spectral_filter
 from boildown.privacy.releases import Release
 from boildown.training.statistics import is_mirror_safe
 
-_IMAGES, _STEPS = 1600, 150  # At full effort, and at 32 px.
-_FEWEST_IMAGES, _FEWEST_STEPS = 16, 6  # Images are for each class.
 _RATE = 0.1
 _TOGETHER = 200  # Images whose activations are kept at once, unless one class has more.
-_MOST_GROWN_VALUES = 1 << 27
+_MOST_GROWN_VALUES = 1 << 28
 
 
-def sized(shape: Shape, classes: int, ipc: int, effort: float) -> tuple[int, int]:
-    """Images in each class, and steps, for a share of the full work."""
-    images = _IMAGES * math.sqrt(effort) * min(1, 32 * 32 / math.prod(shape[1:]))
-    return max(_FEWEST_IMAGES, 2 * ipc, round(images / classes)), max(_FEWEST_STEPS, round(_STEPS * math.sqrt(effort)))
+def blank(shape: Shape, classes: list[str], ipc: int) -> StandIn:
+    """The same noise in every class, and enough of it to plan a run on."""
+    part = as_part(_levels(clouds(shape, 2 * max(CROWD, ipc), stream(0, "blank")))[None, None].numpy())
+    label, row = np.indices((len(classes), len(part))).reshape(2, -1)
+    return StandIn(replace(part.subset(row), labels=label), classes)
 
 
-def first_images(shape: Shape, classes: int, count: int, rng: Generator) -> Tensor:
-    """uint8 [classes, count, C, H, W] of noise."""
-    return _levels(clouds(shape, classes * count, rng, contrast=0.5).unflatten(0, (classes, count)))
-
-
-def _levels(images: Tensor) -> Tensor:
-    return (255 * images).round().to(torch.uint8)
-
-
-def fitted(release: Release, first: Tensor, steps: int, hardware: Hardware, seconds: float = math.inf) -> Tensor:
-    """Move `first` until each class's mean statistics are the released ones. Each step uses one probe."""
-    shape, device, started = (first.shape[2], first.shape[3], first.shape[4]), hardware.device, time.monotonic()
+def fitted(release: Release, effort: Effort, rng: Generator) -> Tensor:
+    """uint8 [classes, count, C, H, W]: noise, moved until each class's mean statistics are the released ones."""
+    task, (count, steps), started = effort.task, effort.stand_in(), time.monotonic()
+    shape, hardware, device = task.shape, task.hardware, task.hardware.device
     probes = [Probe(shape, number).to(device) for number in range(len(release["probes"]))]
     for probe in probes:
         probe.bf16 = hardware.bf16
     smooth = spectral_filter(shape, sharpening(shape)).to(device)  # Undoes the probes' taste for high frequencies.
-    images, classes = first.to(device) / 255, max(1, _TOGETHER // first.shape[1])
+    images = clouds(shape, task.classes * count, rng, contrast=0.5).unflatten(0, (-1, count)).to(device)
+    classes = max(1, _TOGETHER // count)
     optimiser = torch.optim.Adam([images], betas=(0.8, 0.9), eps=0.1)
     for step in itertools.count():
-        if (progress := max(step / steps, (time.monotonic() - started) / seconds if step else 0)) >= 1:
+        if (progress := max(step / steps, (time.monotonic() - started) / effort.seconds if step else 0)) >= 1:
             break
         announce("Making a stand-in", progress)
         view = {name: part.to(device) for name, part in release["probes"][step % len(probes)].items()}
@@ -69,14 +64,17 @@ def fitted(release: Release, first: Tensor, steps: int, hardware: Hardware, seco
     return _levels(images.cpu())
 
 
-def as_data(levels: Tensor, classes: list[str]) -> Data:
+def grown(levels: Tensor, classes: list[str]) -> StandIn:
     """Each image is also shifted by a pixel each way, and mirrored if the classes allow it."""
-    guises = (
-        [levels, levels.flip(-1)] if is_mirror_safe(generated(levels[:, None].numpy(), classes).train) else [levels]
-    )
+    mirror = is_mirror_safe(StandIn(as_part(levels[:, None].numpy()), classes).train)
+    guises = [levels, levels.flip(-1)] if mirror else [levels]
     if min(levels.shape[-2:]) >= 24 and 9 * len(guises) * levels.numel() <= _MOST_GROWN_VALUES:
         for axis in (-1, -2):
             side = levels.shape[axis]
             shifts = [(torch.arange(side) + shift).clamp(0, side - 1) for shift in (0, -1, 1)]
             guises = [guise.index_select(axis, shift) for shift in shifts for guise in guises]
-    return generated(torch.stack(guises, dim=1).numpy(), classes)
+    return StandIn(as_part(torch.stack(guises, dim=1).numpy()), classes)
+
+
+def _levels(images: Tensor) -> Tensor:
+    return (255 * images).round().to(torch.uint8)

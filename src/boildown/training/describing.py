@@ -2,6 +2,7 @@
 
 import hashlib
 import sqlite3
+import time
 from collections.abc import Mapping
 from contextlib import closing, suppress
 
@@ -88,6 +89,17 @@ class Describer:
         low, high = self.pixel_range
         filled = images[torch.arange(self.chunk) % len(images)].to(self.device)
         return torch.cat(self.parts(self.model.framed((filled - low) / (high - low), coarse)), 1)[: len(images)].cpu()
+
+
+@torch.no_grad()
+def pass_seconds(describer: Describer) -> float:
+    """For one picture. The first pass warms up."""
+    pictures, times = torch.zeros(describer.chunk, 3, *describer.model.size, device=describer.device), []
+    for _ in range(2):
+        started = time.monotonic()
+        describer.parts(pictures)[0].cpu()
+        times.append(time.monotonic() - started)
+    return min(times) / len(pictures)
 
 
 def sample_size(classes: int, ipc: int) -> int:

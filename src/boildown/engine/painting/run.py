@@ -1,7 +1,6 @@
 """Set up a painted run, say what it will cost, and make its set."""
 
 import logging
-import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -11,14 +10,15 @@ import torch
 from boildown.core.hardware import keep_freed_memory
 from boildown.core.progress import clock
 from boildown.data.dataset import Data
+from boildown.data.generated import StandIn
 from boildown.engine.needs import estimate_painting, refuse_if_too_large
 from boildown.engine.packaging import pictured
 from boildown.engine.painting.painter import Painter
-from boildown.engine.painting.study import study, without_copies
+from boildown.engine.painting.study import study, study_means, without_copies
 from boildown.engine.plan import Plan
 from boildown.ops.likeness import CROWD
 from boildown.sets.distilled import DistilledSet
-from boildown.training.describing import Describer, sample_size
+from boildown.training.describing import Describer, pass_seconds, sample_size
 from boildown.training.statistics import colour_projection
 
 log = logging.getLogger(__name__)
@@ -53,7 +53,7 @@ class Painting:
         if onto_colours := colour_projection(data.train):
             low, high = data.corpus.pixel_range
             painter.onto_colours = lambda x: (onto_colours(x * (high - low) + low) - low) / (high - low)
-        return Painting(plan, data, describers, painter, world.lead(lambda: sum(map(_pass_seconds, describers))))
+        return Painting(plan, data, describers, painter, world.lead(lambda: sum(map(pass_seconds, describers))))
 
     def forecast(self, seconds: float | None) -> Forecast:
         """With few `seconds`, fewer photos are studied."""
@@ -70,6 +70,8 @@ class Painting:
             photos = max(CROWD, photos * 9 // 10)
         step = _STEP_PASSES * shared * task.examples / painter.batches
         closing = self.pass_seconds * task.classes * max(task.ipc, self.describers[0].chunk)
+        if isinstance(self.data, StandIn):
+            return Forecast(photos, 0.0, step, 0.0)
         return Forecast(photos, 0.0 if painter.photos else studying(photos), step, closing)
 
     def prepare(self, seconds: float | None) -> None:
@@ -86,23 +88,15 @@ class Painting:
                 least = _LEAST_STEPS * painter.batches
                 length = f"{least} steps, or {clock(1 + cost.studying + least * cost.step + cost.closing)}"
                 log.warning("The run is too short for pictures to form. Give it at least %s.", length)
-            study(painter, self.describers, plan, self.data.train, cost.photos)
+            if isinstance(self.data, StandIn):
+                study_means(painter, self.describers, plan, self.data)
+            else:
+                study(painter, self.describers, plan, self.data.train, cost.photos)
 
     def finish(self) -> tuple[DistilledSet, int]:
         """The set, and how many near-copies had to change."""
         plan, painter = self.plan, self.painter
         painter.put_down()
-        images, removed = without_copies(painter, self.describers, plan, self.data.train)
+        images, removed = without_copies(painter, self.describers, plan, self.data)
         labels = torch.arange(plan.task.classes).repeat_interleave(plan.task.ipc)
         return pictured(plan, self.data, images, labels, painter.steps, painter.history.points()), removed
-
-
-@torch.no_grad()
-def _pass_seconds(describer: Describer) -> float:
-    """For one picture. The first pass warms up."""
-    pictures, times = torch.zeros(describer.chunk, 3, *describer.model.size, device=describer.device), []
-    for _ in range(2):
-        started = time.monotonic()
-        describer.parts(pictures)[0].cpu()
-        times.append(time.monotonic() - started)
-    return min(times) / len(pictures)

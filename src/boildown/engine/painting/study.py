@@ -8,14 +8,15 @@ from torch import Tensor
 from torch.nn import functional
 
 from boildown.core.progress import announce
-from boildown.data.dataset import Split
+from boildown.data.dataset import Data, Split
+from boildown.data.generated import StandIn
+from boildown.engine.closing import checks_copies
 from boildown.engine.copies import disguise_copies
 from boildown.engine.painting.aims import aim_at_blends
 from boildown.engine.painting.blends import choose_blends
 from boildown.engine.painting.painter import Painter
 from boildown.engine.plan import Plan
 from boildown.engine.starts import Starts
-from boildown.inits import SELECTORS
 from boildown.ops.clustering import squared_distances
 from boildown.ops.likeness import CROWD, DISTANCE_RATIO
 from boildown.training.describing import Describer, sample_photos
@@ -44,6 +45,18 @@ def study(painter: Painter, describers: Sequence[Describer], plan: Plan, train: 
     painter.mirror, painter.photos = is_mirror_safe(train), most
 
 
+def study_means(painter: Painter, describers: Sequence[Describer], plan: Plan, data: StandIn) -> None:
+    """A private run knows only each class's mean features. Pictures start grey, and textures are left free."""
+    assert data.features is not None
+    by_model = dict(zip(describers, data.features.split([each.model.features for each in describers], 1), strict=True))
+    for aim in painter.all_aims():
+        means = functional.pad(by_model[aim.describer], (0, sum(aim.sizes[1:])))
+        rows = means.repeat_interleave(plan.task.ipc, dim=0)
+        aim.take(rows, means.mean(0), torch.full_like(means[0], torch.inf), centred=not plan.task.growing)
+    painter.pictures.fill_(128)
+    painter.photos = 1
+
+
 def _starts(plan: Plan, train: Split, photos: Split, blends: Sequence[Tensor]) -> Tensor:
     """By default, the colours of each blend in a few large patches."""
     (low, high), init, size = train.pixel_range, plan.settings.init, train.shape[1:]
@@ -61,16 +74,16 @@ def _as_levels(images: Tensor, low: float, high: float) -> Tensor:
     return (255 * (images - low) / (high - low)).clamp(0, 255).round().byte()
 
 
-def without_copies(painter: Painter, describers: Sequence[Describer], plan: Plan, train: Split) -> tuple[Tensor, int]:
+def without_copies(painter: Painter, describers: Sequence[Describer], plan: Plan, data: Data) -> tuple[Tensor, int]:
     """The pictures on the pixel scale, and how many were near-copies, by their pixels or by any model's features.
 
     Only the photos that were studied can have been copied.
     """
-    (low, high), photos = train.pixel_range, photos_of(train, painter.photos)
+    train, (low, high) = data.train, data.corpus.pixel_range
     images = painter.pictures.cpu().float().div_(255).mul_(high - low).add_(low)
-    if plan.settings.init in SELECTORS:
+    if not checks_copies(plan, data):
         return images, 0
-    found = 0
+    photos, found = photos_of(train, painter.photos), 0
     for c, (own, rows) in enumerate(zip(images.chunk(plan.task.classes), photos.members, strict=True)):
         announce("Looking for near-copies", c / plan.task.classes)
         known = torch.full((len(own),), len(rows) < CROWD)
