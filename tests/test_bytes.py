@@ -7,14 +7,18 @@ from pathlib import Path
 import pytest
 import torch
 from samples import patterns, rng
+from torch.testing import assert_close
 
 import boildown
 from boildown.api.options import parse_budget
+from boildown.api.planning import Request
+from boildown.core.contracts import Form
 from boildown.engine import closing
+from boildown.engine.building import build
 from boildown.engine.copies import neighbours
 from boildown.evaluation import scoring
 from boildown.evaluation.compressed import compressed
-from boildown.forms import FORMS, rounded
+from boildown.forms import FORMS
 from boildown.methods.frepo import FRePo
 from boildown.ops.likeness import copy_excess
 from boildown.ops.whitening import Whitening
@@ -112,14 +116,16 @@ def test_the_method_sees_rounded_images_and_they_still_learn(data):
     assert small.history[-1][1] < 0.8 * small.history[0][1]
 
 
-def test_the_pull_towards_fewer_bits_buys_a_finer_grid(data, monkeypatch):
-    def unit():
-        small = boildown.distill(data, bytes="6kB", protocol="quick", **BRIEF | {"steps": 30})
-        return small.storage.pieces[0].codes["images"].grid.unit
-
-    pulled = unit()
-    monkeypatch.setattr(rounded, "_PULL", 0.0)
-    assert pulled < unit()
+def test_the_gradient_through_the_spectral_likeness_points_the_way_of_the_true_one(data):
+    plan = Request.of(1, "frepo", {"width": 4}, protocol="quick", bytes=9000).plan(data)
+    form = build(plan, FRePo, data).form
+    direction = torch.randn(form().shape, generator=rng())
+    cheap, true = (
+        torch.autograd.grad((x * direction).sum(), form.inner.whitened)[0].flatten()
+        for x in (form(), Form.forward(form))
+    )
+    assert_close(form(), Form.forward(form), atol=1e-4, rtol=0)
+    assert torch.cosine_similarity(cheap, true, dim=0) > 0.7
 
 
 def test_an_interrupted_run_ends_in_the_same_file(data):
@@ -238,3 +244,9 @@ def test_the_baselines_of_a_budget_in_bytes_get_those_bytes(data, hurried, monke
     boildown.evaluate("set.safetensors", data, runs=1)
     assert len(given) >= 2
     assert all(count > len(small) and 0.8 * size < taken <= size == size_of() for count, size, taken in given)
+
+
+def test_a_private_set_keeps_to_its_budget_with_its_guarantee():
+    source = patterns([12] * 60, (8, 8))
+    small = boildown.distill(source, "set.safetensors", bytes="6kB", epsilon=1, **BRIEF)
+    assert small.privacy and small.origin.thresholds and 5000 < size_of() <= 6000

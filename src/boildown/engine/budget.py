@@ -18,13 +18,15 @@ from boildown.sets.distilled import DistilledSet
 from boildown.sets.merging import merge_sets
 
 # Allowances for what a file holds beside the rounded codes. The images get whatever of them is not used.
-_HEADER_BYTES, _CLASS_BYTES, _LABEL_BITS, _TABLE_BITS = 2000, 4, 5, 1.2
-_SPARE_BYTES = 128  # For a guarantee of privacy, which joins the finished set.
-_LEAST_BITS = 0.25  # Of the usual bits for each value. Fewer would leave an image little but its colour.
+_HEADER_BYTES, _CLASS_BYTES, _LABEL_BITS, _TABLE_BITS = 1800, 4, 5, 1.2
+_SPARE_BYTES, _SPARE_CLASS_BYTES = 96, 4  # A private run adds its guarantee and its hold-out to the finished set.
+# The bits for each value that did best for images of this many values, with this many bytes for each class.
+_USUAL_BITS, _USUAL_VALUES, _USUAL_BYTES = 0.5, 3072, 3600
+_COMPACT_BITS = 4  # Times as many: a compact form has left out the values that round to nothing.
+_LEAST_BITS = 0.5  # Times as many. Fewer would leave an image little but its colour.
+_SECONDS_PER_PIXEL = 0.25 / 1024  # Of all the examples. With less time, fewer and finer images do better.
 _MOST_EXAMPLES, _ENOUGH_BITS = 2000, 4  # A step uses no more, so past those, bytes first buy this precision.
 _LEAST_SHRINK = 4  # Training images for each one of the budget.
-_USUAL_VALUES, _USUAL_BITS, _COMPACT_BITS = 3072, 1.0, 3.0
-_USUAL_SECONDS = 1.0  # For each example of the usual size. With less, fewer and finer images do better.
 _MOST_TRIED_IPC = 100
 _ATTEMPTS, _MARGIN_BYTES = 12, 24
 
@@ -49,13 +51,10 @@ class Budget:
         seconds: float | None,
     ) -> "Budget":
         """It depends on sizes and options alone, and so is the same for a resumed run. `task.ipc` is ignored."""
-        classes, spectral = all_classes(names, earlier), task.colour and task.protocol.whitening != "none"
-        fixed = _HEADER_BYTES + _SPARE_BYTES + len(zlib.compress(json.dumps(names).encode()))
-        table_bits = _TABLE_BITS + 2 * math.log2(1 + 8 / math.sqrt(sum(task.counts)))  # Few images give rough gains.
-        fixed += _CLASS_BYTES * len(classes) + math.ceil(spectral * 2 * table_bits * task.values / 8)
-        fixed += earlier.file_size() if earlier else 0
-        labels = 0 if task.protocol.hard_labels or task.classes > task.values else _LABEL_BITS * len(classes) / 8
-        usual = (_COMPACT_BITS if form.compact else _USUAL_BITS) * (_USUAL_VALUES / task.values) ** 0.25
+        classes = len(all_classes(names, earlier))
+        fixed = _fixed_bytes(task, names, classes) + (earlier.file_size() if earlier else 0)
+        labels = 0 if task.protocol.hard_labels or task.classes > task.values else _LABEL_BITS * classes / 8
+        usual = _USUAL_BITS * (_COMPACT_BITS if form.compact else 1) * math.sqrt(_USUAL_VALUES / task.values)
         least = _least_ipc(task, form, preset, overrides)
 
         def bytes_per_ipc(precision: float) -> float:
@@ -70,9 +69,11 @@ class Budget:
         if "bits" in overrides:
             bits = MethodSettings(bits=overrides["bits"]).bits
         else:
-            wanted = task.classes * (total - fixed) / bytes_per_ipc(usual) * task.values / _USUAL_VALUES
-            hurry = 1 if seconds is None or form.compact else max(1, wanted * _USUAL_SECONDS / seconds)
-            bits = min(8.0, round(usual * math.sqrt(hurry), 2))
+            bits = usual * max(1, (total - fixed) / task.classes / _USUAL_BYTES) ** (1 / 3)
+            if seconds and not form.compact:
+                pixels = (total - fixed) / bytes_per_ipc(bits) * task.classes * math.prod(task.shape[1:])
+                bits *= math.sqrt(max(1, pixels * _SECONDS_PER_PIXEL / seconds))
+            bits = round(min(8.0, bits), 2)
         bought, finely = (round((total - fixed) / bytes_per_ipc(precision)) for precision in (bits, _ENOUGH_BITS))
         ipc = min(
             bought, max(_MOST_EXAMPLES // task.classes, finely), sum(task.counts) // _LEAST_SHRINK // task.classes
@@ -98,7 +99,15 @@ class Budget:
 
     def _spare(self, small: DistilledSet) -> int:
         whole = merge_sets([self.earlier, small]) if self.earlier else small
-        return self.total - _SPARE_BYTES - whole.file_size()
+        return self.total - _SPARE_BYTES - _SPARE_CLASS_BYTES * len(whole.classes) - whole.file_size()
+
+
+def _fixed_bytes(task: Task, names: list[str], classes: int) -> int:
+    """What a file takes however few its images. A whitened one has two tables: of gains, and of steps."""
+    tables = 2 * (task.colour and task.protocol.whitening != "none")
+    table_bits = _TABLE_BITS + 2 * math.log2(1 + 8 / math.sqrt(sum(task.counts)))  # Few images give rough gains.
+    text = _HEADER_BYTES + _SPARE_BYTES + len(zlib.compress(json.dumps(names).encode()))
+    return text + (_CLASS_BYTES + _SPARE_CLASS_BYTES) * classes + math.ceil(tables * table_bits * task.values / 8)
 
 
 def _least_ipc(task: Task, form: type[Form], preset: str, overrides: Mapping[str, Any]) -> int:

@@ -13,7 +13,7 @@ from boildown.core.task import Shape
 
 _FORMATS = ("JPEG", "WEBP")
 _SHEET_SIDE = 4096
-_BITS_PER_PIXEL = 1.5  # At 32 px. Larger pictures need fewer.
+_BITS_PER_PIXEL = 0.75  # At 32 px, where this trained networks better than twice as many. Larger pictures need fewer.
 
 
 def affordable_images(size: int, shape: Shape) -> int:

@@ -20,14 +20,14 @@ _STEP_DIGITS = 1  # Steps within a fifth of the ideal cost almost nothing in err
 _OCTAVES, _HALVINGS = 12, 14  # The range of units that is searched, and how finely.
 _MEASURED_VALUES = 1 << 21  # Of one code. The size of more is estimated from that many.
 _STEPS_PER_MEASURE, _DAMPING = 8, 0.3
-_PULL = 0.05  # Towards fewer bits, as a share of the typical gradient.
+_BLINDNESS = 0.75  # How fast networks lose sight of errors at finer frequencies, even after whitening.
 
 
 @final
 class Rounded(Form):
-    """One `unit` sets every step, such that each rounded value moves the whitened examples equally far.
+    """One `unit` sets every step, such that each rounded value moves the whitened examples about equally far.
 
-    While it learns, gradients pass through the rounding as if there were none, and gain a pull towards fewer bits.
+    Gradients pass through the rounding as if there were none.
     """
 
     def __init__(
@@ -42,6 +42,7 @@ class Rounded(Form):
         super().__init__(None, inner.task, space, spectral.mean)
         self.inner, self.spectral, self.onto_colours = inner, spectral, onto_colours
         self.limits: tuple[float, float] | None = None
+        self._last: tuple[Tensor, Tensor] | None = None
         self.unit, self.size = 1.0, size
         self.fit(size)
 
@@ -58,7 +59,7 @@ class Rounded(Form):
         if self.onto_colours and (name := self.inner.pixel_code):
             codes[name] = self.onto_colours(codes[name])
         with torch.no_grad():
-            for name, reach in self.inner.reaches(codes, spectral.gains).items():
+            for name, reach in self.inner.reaches(codes, _as_noticed(spectral.gains)).items():
                 steps = few_digits(1 / reach.clamp(min=1e-6).expand(codes[name].shape[1:]), _STEP_DIGITS)
                 grid = Grid(steps, self.unit, spectral.colours if steps.ndim == 3 else None)
                 if name == self.inner.pixel_code:
@@ -71,10 +72,21 @@ class Rounded(Form):
         codes, grids = self._exact()
         for name, grid in grids.items():
             counts = grid.in_steps(codes[name])
-            if counts.requires_grad:
-                counts.register_hook(_towards_fewer_bits(counts.detach()))
             codes[name] = grid.from_steps(counts.round().detach() + (counts - counts.detach()))
         return codes
+
+    def forward(self) -> Tensor:
+        """ZCA would take half of a step. So gradients go back through its spectral likeness, which has the same zeros.
+
+        And on a CPU its value is kept, since each step begins with the examples that the last one ended with.
+        """
+        images = self.decode(self.codes(), self.task.shape)
+        if not (self._last and images.is_cpu and torch.equal(images, self._last[0])):
+            self._last = images.detach(), self.whiten(images.detach())
+        if not images.requires_grad:
+            return self._last[1]
+        likeness = self.spectral(images)
+        return self._last[1] + (likeness - likeness.detach())
 
     @torch.no_grad()
     def coded(self) -> dict[str, Tensor | Coded]:
@@ -139,13 +151,9 @@ class Rounded(Form):
         return self.inner.penalty(synthetic, rng)
 
 
-def _towards_fewer_bits(counts: Tensor) -> Callable[[Tensor], Tensor]:
-    """Add the gradient of the bits, which go with the logarithm of each position's mean size.
-
-    It is scaled to the gradient that it joins, so one weight suits every method's loss.
-    """
-    slope = counts.sign() / (counts.abs().mean(0) + 0.5)
-    return lambda gradient: gradient + _PULL * gradient.square().mean().sqrt() * slope
+def _as_noticed(gains: Tensor) -> Tensor:
+    rows, columns = (torch.arange(side, device=gains.device) / side for side in gains.shape[1:])
+    return gains * (1 + 4 * rows[:, None].hypot(columns)) ** -_BLINDNESS
 
 
 def _packed_size(columns: list[tuple[Tensor, float]], unit: float) -> float:

@@ -14,6 +14,8 @@ from boildown.core.task import Shape
 from boildown.forms import FORMS
 from boildown.ops.codec import Coded
 
+_CHUNK_VALUES = 1 << 20
+
 
 @dataclass(frozen=True)
 class Piece:
@@ -31,7 +33,12 @@ class Piece:
             images = form.decode({name: code.double() for name, code in codes.items()}, shape).float()
         else:
             images = form.decode(codes, shape)
-        return to_eight_bits(images, self.rounded) if self.rounded else images
+        if not self.rounded:
+            return images
+        rounded, rows = torch.empty_like(images), max(1, _CHUNK_VALUES // math.prod(shape))
+        for part, exact in zip(rounded.split(rows), images.split(rows), strict=True):
+            part.copy_(to_eight_bits(exact, self.rounded))
+        return rounded
 
     def content(self) -> dict[str, Any]:
         codes = {name: code.content() if isinstance(code, Coded) else code for name, code in self.codes.items()}
