@@ -153,7 +153,7 @@ class Request:
         if self.bytes:
             choices = FORMS[self.form], self.preset, self.overrides, self.seconds
             budget = Budget.of(self.bytes, task, data.classes, memory, *choices)
-            task = replace(task, ipc=budget.ipc)
+            task = replace(task, ipc=budget.ipc, coarse=True)
         if self.method and task.examples * task.values > MAX_BUDGET_VALUES:
             raise InputError(
                 f"ipc={task.ipc} asks for {task.examples * task.values:,} stored values, past the limit of "

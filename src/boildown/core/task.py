@@ -29,6 +29,7 @@ class Task:
     start_images: int = 0  # How many the form starts from. A compact form holds more than `examples`.
     growing: bool = False  # Whether the set will be joined by other classes.
     remembered: int = 0  # Classes that only a fixed memory holds. They are numbered after the data's.
+    coarse: bool = False  # Whether a budget in bytes buys many images of few bits.
 
     @property
     def mirror(self) -> bool:

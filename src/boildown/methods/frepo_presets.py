@@ -113,9 +113,19 @@ def _for_free_pixels(settings: FRePoSettings, task: Task) -> FRePoSettings:
         return settings
     # Those networks see each image in many guises, and the kernel comes closer to that with two than with one.
     doubled = task.examples < _MOST_DOUBLED
+    if task.colour and task.coarse and not task.protocol.recipe.steps_by_size:
+        return _for_many_coarse_images(settings, task)
     if task.colour:
         return replace(settings, real_batch=512, augment_share=0.4, flip=doubled and task.mirror)
     return replace(settings, augment="frepo", ridge=1e-2, keep_plain=True) if doubled else settings
+
+
+def _for_many_coarse_images(settings: FRePoSettings, task: Task) -> FRePoSettings:
+    """A short training cannot fit them all, so the head must not either. Values move far before their rounding does."""
+    loose = replace(
+        settings, ridge=min(0.3, task.examples / 1600), coarse_heads=0.5, class_means=1.0, augment_share=0.8
+    )
+    return replace(loose, real_batch=512, image_lr=0.05, label_lr=0.015, pool_size=2, lifetime=200, pool_batch=64)
 
 
 def _for_growing(settings: FRePoSettings, task: Task) -> FRePoSettings:
