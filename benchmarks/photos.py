@@ -41,10 +41,10 @@ class Photos:
             np.save(path, probes.features(MODELS[model], self.train + self.test))
         return np.split(np.load(path), [len(self.train)])
 
-    def made(self, ipc: int, *options: object) -> dict[str, Any]:
-        """From a cold cache."""
-        path, cache = self.folder / f"{self.name} {ipc}.safetensors", str(self.folder / f"cache {self.name} {ipc}")
-        arguments = "distill", self.source, "-o", path, "--ipc", ipc, "--no-check", *options
+    def made(self, ipc: int) -> dict[str, Any]:
+        """The first run on these photos starts from an empty cache."""
+        path, cache = self.folder / f"{self.name} {ipc}.safetensors", str(self.folder / f"cache {self.name}")
+        arguments = "distill", self.source, "-o", path, "--ipc", ipc, "--no-check"
         return _kept(path.with_suffix(".json"), partial(command, *arguments, env={"BOILDOWN_CACHE": cache}))
 
     def exported(self, ipc: int) -> tuple[list[Path], np.ndarray]:
@@ -91,6 +91,9 @@ def photos(options: Namespace, scratch: Path) -> None:
     """Default sets for the flowers and Caltech-101, under logistic regression on four models' features."""
     folder = Path(options.keep or scratch)
     flowers, caltech = Photos("Flowers", options.flowers, folder), Photos("Caltech-101", options.caltech, folder)
+    runs = [(f"{data.name}, {ipc}", data.made(ipc)) for data, ipc in ((flowers, 2), (caltech, 1))]
+    costs = [(name, f"{run['seconds']:.0f}", f"{run['peak_gb']:.1f}") for name, run in runs]
+    publish("painting", ("Data, images a class", "Seconds", "Peak GB"), costs)
     rows = [
         row for data, sizes in ((flowers, (1, 2, 10)), (caltech, (1, 2))) for ipc in sizes for row in data.rows(ipc)
     ]

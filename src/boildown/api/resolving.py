@@ -71,7 +71,7 @@ def suited(preset: MethodSettings, task: Task, authors_protocol: bool) -> Method
         preset = replace(preset, clamp=True)
     if protocol.backbone:  # The method only blends features. Length and step size are those of painting.
         at_once = 8 if task.hardware.device.type == "cpu" else 64
-        preset = replace(preset, steps=painting_steps(task, at_once), image_lr=0.075, max_examples=at_once)
+        preset = replace(preset, steps=painting_steps(task, at_once), image_lr=0.07, decay=0.1, max_examples=at_once)
         preset = replace(preset, network=protocol.recipe.network, features="network", whitening="auto", init="centres")
     if protocol.hard_labels or task.classes > task.values:  # Labels would be lost, or would outweigh the images.
         preset = replace(preset, label_lr=0.0)

@@ -16,5 +16,5 @@ def affordable_steps(task: Task, steps: int) -> int:
 def painting_steps(task: Task, at_once: int) -> int:
     """The more pictures there are, the less each matters, and the fewer steps it gets."""
     on_cpu = task.hardware.device.type == "cpu"
-    each = (110 if task.hardware.bf16 else 70) if on_cpu else 300
-    return math.ceil(task.examples / at_once) * round(each * max(0.3, min(1, (10 / task.examples) ** 0.25)))
+    each = (90 if task.hardware.bf16 else 60) if on_cpu else 300
+    return math.ceil(task.examples / at_once) * round(each * max(0.3, min(1, (10 / task.examples) ** (1 / 3))))

@@ -81,6 +81,10 @@ def _zca_applies(split: Split) -> bool:
     return split.shape[0] == 3 and math.prod(split.shape) <= ZCA_MAX_VALUES
 
 
+def _mean_image(split: Split, rows: Tensor) -> Tensor:
+    return sum((chunk.sum(0) for chunk in split.chunks(rows)), torch.zeros(())) / len(rows)
+
+
 def is_mirror_safe(split: Split) -> bool:
     """Whether the classes look the same in a mirror, judged by how lopsided their mean images are.
 
@@ -88,9 +92,9 @@ def is_mirror_safe(split: Split) -> bool:
     one mean squared, so that sampling noise cancels.
     """
     lopsided = distinct = 0.0
-    most = max(64, _sample_size(split) // len(split.members))
+    most = max(64, _SAMPLE // len(split.members))
     means = [
-        torch.stack([split.images(rows[:most][half::2]).mean(0) for half in (0, 1)])
+        torch.stack([_mean_image(split, rows[:most][half::2]) for half in (0, 1)])
         for rows in split.members[:200]
         if len(rows) > 1
     ]

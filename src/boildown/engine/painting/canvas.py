@@ -6,6 +6,7 @@ import torch
 from torch import Generator, Tensor, nn
 from torch.nn import functional
 
+from boildown.core.contracts import ParameterGroup
 from boildown.core.hardware import like
 from boildown.core.task import Shape
 
@@ -37,6 +38,12 @@ class Canvas(nn.Module):
         for layer in self.layers:
             grainy = 4 < min(layer.shape[2:]) <= 64
             layer.copy_(like(_GRAIN * grainy * torch.randn(layer.shape, generator=rng), layer))
+
+    def parameter_groups(self, lr: float) -> list[ParameterGroup]:
+        """Models hardly see broad changes of light, or grain. At the full rate, both would drift until they showed."""
+        sides = [min(layer.shape[2:]) for layer in self.layers]
+        shares = [0.3 if side < 8 else 0.6 if side > _COARSE else 1 for side in sides]
+        return [([layer], share * lr) for layer, share in zip(self.layers, shares, strict=True)]
 
     def draft(self, rows: slice, coarse: bool) -> Tensor:
         """The pictures in [0, 1], no larger than a model can make out."""

@@ -24,7 +24,7 @@ _COARSE_SHARE = 0.25  # Of a picture's steps.
 _COARSE_ROUNDS = 3  # At half the side, this many cost about one at full size, so all steps take equally long.
 _FINAL_RATE, _MOMENTUM = 0.1, 0.8
 _ZOOMS = (0.63, 1.14)  # The side of a view, beside that of the model's own crop.
-_STRETCH, _NOISE = 0.15, 0.05
+_STRETCH, _NOISE = 0.15, 0.04
 
 
 class Painter(nn.Module):
@@ -41,7 +41,9 @@ class Painter(nn.Module):
         self.register_buffer("pictures", torch.zeros(count, *task.shape, dtype=torch.uint8))
         self.history = History()
         self.to(task.hardware.device)
-        self.optimiser = Optimiser("adam", [(list(self.canvas.layers), settings.image_lr)], _MOMENTUM)
+        self.optimiser = Optimiser(
+            "adam", self.canvas.parameter_groups(settings.image_lr), _MOMENTUM, shrinkage=settings.decay
+        )
         self.steps, self.in_hand, self.mirror = 0, -1, False
         self.photos = 0  # The most that a class gave its blends; 0 until the aims are known.
         self.onto_colours: Callable[[Tensor], Tensor] | None = None
