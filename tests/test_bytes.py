@@ -2,6 +2,7 @@
 
 import re
 import signal
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -15,7 +16,7 @@ from boildown.api.planning import Request
 from boildown.core.contracts import Form
 from boildown.engine import closing
 from boildown.engine.building import build
-from boildown.engine.copies import neighbours
+from boildown.engine.copies import _imitate, neighbours
 from boildown.evaluation import scoring
 from boildown.evaluation.compressed import compressed
 from boildown.forms import FORMS
@@ -144,22 +145,23 @@ def stop_at_step_16(report):
         signal.raise_signal(signal.SIGINT)
 
 
-@pytest.mark.parametrize("budget", [{"ipc": 4}, {"bytes": "9kB"}])
+@pytest.mark.parametrize("budget", [{"ipc": 4}, {"ipc": 4, "form": "tiles"}, {"bytes": "9kB"}])
 def test_the_stored_images_are_the_ones_cleared_of_near_copies(data, budget, monkeypatch):
     remove, cleared = closing.remove_copies, []
 
     def after_planting_one(form, split, pixel_range):
         images = form.decode(form.codes(), split.shape).detach().clone()
         images[0] = split.images(split.members[0][:1])[0]
-        form.assign(images)
+        _imitate(form, images)
         count = remove(form, split, pixel_range)
         cleared.append(form.decode(form.codes(), split.shape).detach())
         return count
 
     monkeypatch.setattr(closing, "remove_copies", after_planting_one)
     small = boildown.distill(data, "set.safetensors", protocol="quick", **budget, **BRIEF)
-    own = small.images[small.labels == 0]
-    assert small.summary["near_copies_moved"] >= 1 and (copy_excess(own, neighbours(own, data.train, 0)) <= 0).all()
+    own, view = small.images[small.labels == 0], partial(FORMS[small.form].as_stored, small.codes)
+    assert small.summary["near_copies_moved"] >= 1
+    assert (copy_excess(own, neighbours(own, data.train, 0, view)) <= 0).all()
     assert (boildown.load("set.safetensors").images - cleared[-1]).abs().max() < 1e-4 and size_of() <= 9000
 
 
@@ -178,9 +180,10 @@ def test_cleaning_that_costs_bytes_is_paid_for(data, monkeypatch):
 
 @pytest.mark.parametrize("form", FORMS)
 def test_a_default_file_is_an_eighth_of_float32_and_close_to_it(data, form):
-    options = BRIEF | {"ipc": 20, "protocol": "quick", "form": form}
+    settings = {"width": 4, "whitening": "spectral"}
+    options = BRIEF | {"ipc": 20, "protocol": "quick", "form": form, "set": settings}
     small = boildown.distill(data, "set.safetensors", **options)
-    exact = boildown.distill(data, **options | {"set": {"width": 4, "bits": 32}})
+    exact = boildown.distill(data, **options | {"set": settings | {"bits": 32}})
     assert size_of() <= 4 * small.stored_values / 8 and exact.file_size() > 3 * exact.stored_values
     assert_stored_exactly(small)
     ours, theirs = (Whitening(exact.whitening)(one.images) for one in (small, exact))

@@ -70,7 +70,7 @@ def test_contrastive_loss_equals_a_loop():
 
 def test_the_adversary_changes_the_set(toy):
     with_it, without = (
-        boildown.distill(toy, form="haba", ipc=2, steps=3, set={"adversary_width": width}, check=False)
+        boildown.distill(toy, form="haba", ipc=2, steps=3, set={"adversary_width": width, "bits": 12}, check=False)
         for width in (4, 0)
     )
     assert not torch.equal(with_it.images, without.images)

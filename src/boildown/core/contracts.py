@@ -36,7 +36,7 @@ class MethodSettings(Settings):
     )
     clamp: bool = setting(True, "Keep pixels within the source's range.")
     bits: float = setting(
-        3.0, "Bits that a stored value takes on average; 32 keeps float32.", at_least=0.01, at_most=FLOAT_BITS
+        2.8, "Bits that a stored value takes on average; 32 keeps float32.", at_least=0.01, at_most=FLOAT_BITS
     )
     init: str = setting("centres", "What the set starts from.")
     sampler: str = setting("uniform", "How real batches are drawn.")

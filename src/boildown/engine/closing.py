@@ -23,13 +23,12 @@ def checks_copies(plan: Plan, data: Data) -> bool:
 def closed(plan: Plan, data: Data, distiller: Distiller) -> tuple[DistilledSet, int]:
     """The set, and how many near-copies had to change. They are looked for among the values that are stored."""
     pixel_range, form = data.corpus.pixel_range if plan.settings.clamp else None, distiller.form
-    already_whole = plan.task.protocol.eight_bit and not form.compact
-    if not (plan.budget or already_whole or plan.settings.bits == FLOAT_BITS):
+    already_whole = isinstance(form, Rounded) or (plan.task.protocol.eight_bit and not form.compact)
+    if not (already_whole or plan.settings.bits == FLOAT_BITS):
         with torch.no_grad():
-            space, codes = distiller.real.preparation.space, form.codes()
-            spectral = spectral_space(space, form.decode(codes, data.shape))
-        size = plan.settings.bits * sum(code.numel() for code in codes.values()) / 8
-        distiller.form = form = Rounded(form, space, spectral, size)
+            space = distiller.real.preparation.space
+            spectral = spectral_space(space, form.decode(form.codes(), data.shape))
+            distiller.form = form = Rounded(form, space, spectral, plan.code_bytes(form))
         if pixel_range:
             form.clamp(*pixel_range)
     removed = []
@@ -39,5 +38,7 @@ def closed(plan: Plan, data: Data, distiller: Distiller) -> tuple[DistilledSet, 
 
     if plan.budget and isinstance(form, Rounded):
         return plan.budget.filled(form, lambda: finished(plan, data, distiller), clean), removed[0]
+    if isinstance(form, Rounded):
+        form.fit(form.size)
     clean()
     return finished(plan, data, distiller), removed[0]

@@ -26,7 +26,7 @@ from boildown.training.statistics import compact_whitening
 
 _GAIN_DIGITS = 3  # An error of 6% at most, which is less than spectral whitening differs from ZCA.
 _LABEL_STEPS = 12  # In the root mean square of the labels.
-_HISTORY_POINTS = 40
+_HISTORY_POINTS = 25
 
 
 def selected(plan: Plan, data: Data) -> DistilledSet:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from boildown.core.contracts import Form, Method, MethodSettings, Space
+from boildown.core.contracts import FLOAT_BITS, Form, Method, MethodSettings, Space
 from boildown.core.settings import Settings
 from boildown.core.task import Task
 from boildown.engine.budget import Budget
@@ -31,12 +31,21 @@ class Plan:
     budget: Budget | None = None  # In bytes. `task.ipc` then follows from it.
 
     def start_form(self, space: Space, start: Tensor, onto_colours: Callable[[Tensor], Tensor] | None = None) -> Form:
-        """Under a budget in bytes, the form is rounded from the first step."""
-        if self.budget is None:
+        """Codes are rounded from the first step where rounding them afterwards would cost accuracy.
+
+        That is under a budget in bytes, and for compact forms, unless their authors' recipe is to be followed.
+        """
+        if not (self.budget or (self.form.compact and self.settings.bits != FLOAT_BITS and self.preset != "paper")):
             return self.form(self.form_settings, self.task, space, start).to(start.device)
         spectral = spectral_space(space, onto_colours(start) if onto_colours else start)
         inner = self.form(self.form_settings, self.task, spectral, start).to(start.device)
-        return Rounded(inner, space, spectral, self.budget.for_codes, onto_colours)
+        return Rounded(inner, space, spectral, self.code_bytes(inner), onto_colours)
+
+    def code_bytes(self, form: Form) -> float:
+        """What the form's codes may take once they are rounded."""
+        if self.budget:
+            return self.budget.for_codes
+        return self.settings.bits * sum(code.numel() for code in form.codes().values()) / 8
 
     def record(self, steps: int = 0) -> RunRecord:
         """What a set or a checkpoint remembers of its plan."""
