@@ -42,7 +42,7 @@ CASES = {
     "bytes": partial(made, protocol="quick", bytes=4000),
     "paper": partial(made, preset="paper", set={"pool_size": 1, "ridge": 1e-3}),
     "boost": partial(made, boost=True, form="haba"),
-    "few-real": partial(made, form="basis", set={"real_batch": 2}),
+    "few-real": partial(made, form="basis", set={"real_batch": 2, "bits": 32}),  # Rounding magnifies its noise.
     "memory": with_memory,
     "kip": partial(made, method="kip", form="tiles"),
     "rfad": partial(made, method="rfad"),

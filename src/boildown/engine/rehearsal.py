@@ -8,7 +8,7 @@ from typing import Any
 from boildown.data.dataset import Data
 from boildown.engine.building import build
 from boildown.engine.needs import estimate, estimate_painting
-from boildown.engine.packaging import selected
+from boildown.engine.packaging import finished, selected
 from boildown.engine.painting.run import Painting
 from boildown.engine.plan import Plan
 from boildown.engine.run import closing_seconds
@@ -22,7 +22,7 @@ def rehearse(plan: Plan, data: Data, output: Path | None, reading_seconds: float
     if plan.method is None:
         small = selected(plan, data)
         seconds, steps, pace, cache = time.monotonic() - started + reading_seconds, 0, 0.0, 0
-        needs, examples = estimate(plan, None), len(small)
+        needs, examples = estimate(plan, None)._replace(file=small.file_size()), len(small)
     elif plan.task.protocol.backbone:
         cost = Painting.of(plan, data, output).forecast(plan.seconds)
         seconds, pace, cache = time.monotonic() - started + reading_seconds + cost.studying + cost.closing, cost.step, 0
@@ -41,6 +41,8 @@ def rehearse(plan: Plan, data: Data, output: Path | None, reading_seconds: float
         pace, seconds = statistics.fmean(durations[max(1, len(durations) // 4) :]), seconds + preparation
         steps = plan.settings.steps if plan.seconds is None else max(1, round((plan.seconds - seconds) / pace))
         needs, examples, seconds = estimate(plan, distiller.method), len(distiller.labels), seconds + steps * pace
+        if plan.task.protocol.eight_bit and not distiller.form.compact:  # Only packing tells what 8-bit pixels take.
+            needs = needs._replace(file=finished(plan, data, distiller).file_size())
     return {
         "dry_run": True,
         "path": output and str(output),
