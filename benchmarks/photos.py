@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 import boildown
 from benchmarks import probes
@@ -29,12 +30,15 @@ def _kept(path: Path, make: Callable[[], Any]) -> Any:
 class Photos:
     """The original files, split as boildown splits them, and each model's features for them."""
 
-    def __init__(self, name: str, source: str, folder: Path) -> None:
+    def __init__(self, name: str, source: str, folder: Path, most: int | None = None) -> None:
+        """With `most`, the real baselines get no more photos of a class than that."""
         self.name, self.source, self.folder, data = name, source, folder, boildown.read(source, size=224)
-        self.classes, splits = data.classes, (data.train, data.test)
+        rng = torch.Generator().manual_seed(0)
+        kept = torch.cat([rows[torch.randperm(len(rows), generator=rng)[:most]] for rows in data.train.members])
+        self.classes, splits = data.classes, (data.train.subset(kept.sort().values), data.test)
         self.train, self.test = ([Path(source, file) for file in split.part.files()] for split in splits)
         self.labels, self.truth = (split.labels.numpy() for split in splits)
-        self.members = [rows.numpy() for rows in data.train.members]
+        self.members = [rows.numpy() for rows in splits[0].members]
 
     def features(self, model: str) -> list[np.ndarray]:
         if not (path := self.folder / f"{self.name} {model}.npy").exists():
@@ -90,7 +94,7 @@ class Photos:
 def photos(options: Namespace, scratch: Path) -> None:
     """Default sets for the flowers and Caltech-101, under logistic regression on four models' features."""
     folder = Path(options.keep or scratch)
-    flowers, caltech = Photos("Flowers", options.flowers, folder), Photos("Caltech-101", options.caltech, folder)
+    flowers, caltech = Photos("Flowers", options.flowers, folder), Photos("Caltech-101", options.caltech, folder, 60)
     runs = [(f"{data.name}, {ipc}", data.made(ipc)) for data, ipc in ((flowers, 2), (caltech, 1))]
     costs = [(name, f"{run['seconds']:.0f}", f"{run['peak_gb']:.1f}") for name, run in runs]
     publish("painting", ("Data, images a class", "Seconds", "Peak GB"), costs)

@@ -17,12 +17,12 @@ import boildown
 from boildown.api.resolving import default_ipc
 from boildown.core.hardware import Hardware
 from boildown.core.protocol import BACKBONES, WITNESSES
-from boildown.engine.painting import blends, run, study
+from boildown.engine.painting import blends, copies, run, study
 from boildown.engine.painting.aims import Aim
 from boildown.methods import METHODS
 from boildown.networks import pretrained
 from boildown.networks.pretrained import Pretrained
-from boildown.ops.likeness import CROWD
+from boildown.ops.likeness import CROWD, copy_excess
 from boildown.training import describing
 from boildown.training.describing import Describer
 
@@ -186,12 +186,25 @@ def test_a_picture_that_copies_a_photo_is_disguised(folders, monkeypatch, by):
 
     monkeypatch.setattr(run.Painting, "finish", with_a_copy)
     if by == "pixels":
-        monkeypatch.setattr(study, "near_one", lambda ours, _: torch.zeros(len(ours), dtype=torch.bool))
+        monkeypatch.setattr(copies, "near_one", lambda ours, _: torch.zeros(len(ours), dtype=torch.bool))
     else:
         monkeypatch.setattr("boildown.engine.copies.copy_excess", lambda images, _: -torch.ones(len(images)))
     small = boildown.distill(data, ipc=1, steps=0, network=f"hf:{folders[0]}", check=False)
     assert small.summary["near_copies_moved"] == 1
     assert torch.corrcoef(torch.stack([small.images[0].flatten(), photo.flatten()]))[0, 1] < 0.6
+
+
+def test_a_picture_that_shares_only_its_layout_with_a_photo_keeps_its_detail():
+    layouts = functional.interpolate(torch.rand(8, 3, 3, 3, generator=rng()), 56, mode="bilinear")
+    photos, detail = (
+        layouts + 0.05 * torch.randn(8, 3, 56, 56, generator=rng(1)),
+        0.05 * torch.randn(3, 56, 56, generator=rng(2)),
+    )
+    pictures, near = torch.stack([layouts[0] + detail, photos[0], 0.5 + detail]), photos.expand(3, -1, -1, -1, -1)
+    changed = copies.with_own_layout(pictures, near)
+    assert (copy_excess(pictures, near) > 0).tolist() == [True, True, False]
+    assert (copy_excess(changed, near) > 0).tolist() == [False, True, False] and torch.equal(changed[1:], pictures[1:])
+    assert (changed[0] - pictures[0]).diff().abs().mean() < 0.1 * detail.diff().abs().mean()
 
 
 def test_new_classes_join_a_memory_even_one_at_a_time(hub):

@@ -12,7 +12,7 @@ from boildown.core.files import atomic
 
 _MOST_CLASSES, _MOST_COLUMNS = 100, 20
 _CELL, _GAP, _NAME_WIDTH = 64, 2, 110
-_LARGEST_CELL, _PAGE_WIDTH = 224, 1400  # Large pictures are shown larger while a strip stays within this width.
+_LARGEST_CELL, _PAGE_WIDTH = 224, 1400  # Large pictures are shown larger while they fit on a page this wide.
 _SOFTWARE = "boildown"
 
 
@@ -32,9 +32,8 @@ def png_bytes(picture: Image.Image) -> bytes:
 def grid_png(images: Tensor, labels: Tensor, classes: list[str]) -> bytes:
     """One named strip for each of the first classes, with short strips set side by side."""
     strips = [images[labels == c][:_MOST_COLUMNS] for c in range(min(len(classes), _MOST_CLASSES))]
-    cell = (
-        min(_LARGEST_CELL, max(_CELL, _PAGE_WIDTH // max(map(len, strips)))) if max(images.shape[2:]) > _CELL else _CELL
-    )
+    roomy = min(_PAGE_WIDTH // max(map(len, strips)), math.isqrt(_PAGE_WIDTH**2 // 2 // sum(map(len, strips))))
+    cell = min(_LARGEST_CELL, max(_CELL, roomy)) if max(images.shape[2:]) > _CELL else _CELL
     zoom = cell / max(images.shape[2:])
     height, width = (max(1, round(side * (math.floor(zoom) or zoom))) for side in images.shape[2:])
     strip_width, row_height = _NAME_WIDTH + max(map(len, strips)) * (width + _GAP), max(16, height) + _GAP

@@ -23,7 +23,7 @@ from boildown.training.statistics import colour_projection
 
 log = logging.getLogger(__name__)
 # Costs, in passes of one picture through all the models.
-_STUDY_PASSES, _STEP_PASSES = 1.4, 2.3
+_STUDY_PASSES, _STEP_PASSES = 1.8, 2.5
 _STUDY_SHARE = 0.3  # Of --time, at most.
 _LEAST_STEPS = 12  # Below this, a picture has not formed.
 

@@ -11,19 +11,16 @@ from boildown.core.progress import announce
 from boildown.data.dataset import Data, Split
 from boildown.data.generated import StandIn
 from boildown.engine.closing import checks_copies
-from boildown.engine.copies import disguise_copies
 from boildown.engine.painting.aims import aim_at_blends
 from boildown.engine.painting.blends import choose_blends
+from boildown.engine.painting.copies import remove_copies
 from boildown.engine.painting.painter import Painter
 from boildown.engine.plan import Plan
 from boildown.engine.starts import Starts
-from boildown.ops.clustering import squared_distances
-from boildown.ops.likeness import CROWD, DISTANCE_RATIO
 from boildown.training.describing import Describer, sample_photos
 from boildown.training.statistics import is_mirror_safe
 
 _THUMBNAIL = 7
-_ROUNDS = 4
 
 
 def photos_of(train: Split, most: int) -> Split:
@@ -75,7 +72,7 @@ def _as_levels(images: Tensor, low: float, high: float) -> Tensor:
 
 
 def without_copies(painter: Painter, describers: Sequence[Describer], plan: Plan, data: Data) -> tuple[Tensor, int]:
-    """The pictures on the pixel scale, and how many were near-copies, by their pixels or by any model's features.
+    """The pictures on the pixel scale, and how many were near-copies.
 
     Only the photos that were studied can have been copied.
     """
@@ -83,22 +80,4 @@ def without_copies(painter: Painter, describers: Sequence[Describer], plan: Plan
     images = painter.pictures.cpu().float().div_(255).mul_(high - low).add_(low)
     if not checks_copies(plan, data):
         return images, 0
-    photos, found = photos_of(train, painter.photos), 0
-    for c, (own, rows) in enumerate(zip(images.chunk(plan.task.classes), photos.members, strict=True)):
-        announce("Looking for near-copies", c / plan.task.classes)
-        known = torch.full((len(own),), len(rows) < CROWD)
-        for describer in describers if len(rows) >= CROWD else ():
-            known |= near_one(describer.features(own), describer.features_of(photos, rows))
-        for attempt in range(_ROUNDS):
-            disguised, count = disguise_copies(own, photos, c, known & (attempt == 0), attempt, plan.task.seed)
-            if not count:
-                break
-            own.copy_(plan.task.protocol.as_kept(disguised, train.pixel_range))
-            found += count * (attempt == 0)
-    return images, found
-
-
-def near_one(ours: Tensor, theirs: Tensor) -> Tensor:
-    """[n] booleans: which rows are far nearer to one of `theirs` than to the next."""
-    nearest, second = squared_distances(ours, theirs).topk(2, largest=False).values.T
-    return nearest < DISTANCE_RATIO**2 * second
+    return images, remove_copies(images, photos_of(train, painter.photos), describers, plan.task.seed)
