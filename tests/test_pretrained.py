@@ -204,7 +204,7 @@ def test_a_picture_that_shares_only_its_layout_with_a_photo_keeps_its_detail():
     changed = copies.with_own_layout(pictures, near)
     assert (copy_excess(pictures, near) > 0).tolist() == [True, True, False]
     assert (copy_excess(changed, near) > 0).tolist() == [False, True, False] and torch.equal(changed[1:], pictures[1:])
-    assert (changed[0] - pictures[0]).diff().abs().mean() < 0.1 * detail.diff().abs().mean()
+    assert functional.cosine_similarity(changed[0].diff().flatten(), detail.diff().flatten(), dim=0) > 0.98
 
 
 def test_new_classes_join_a_memory_even_one_at_a_time(hub):
