@@ -35,7 +35,7 @@ class Photos:
         self.name, self.source, self.folder, data = name, source, folder, boildown.read(source, size=224)
         rng = torch.Generator().manual_seed(0)
         kept = torch.cat([rows[torch.randperm(len(rows), generator=rng)[:most]] for rows in data.train.members])
-        self.classes, splits = data.classes, (data.train.subset(kept.sort().values), data.test)
+        splits = data.train.subset(kept.sort().values), data.test
         self.train, self.test = ([Path(source, file) for file in split.part.files()] for split in splits)
         self.labels, self.truth = (split.labels.numpy() for split in splits)
         self.members = [rows.numpy() for rows in splits[0].members]
@@ -53,9 +53,10 @@ class Photos:
 
     def exported(self, ipc: int) -> tuple[list[Path], np.ndarray]:
         folder = self.folder / f"{self.name} {ipc}"
-        boildown.export(self.made(ipc)["path"], folder, overwrite=True)
+        if not folder.exists():
+            boildown.export(self.made(ipc)["path"], folder)
         files = sorted(folder.glob("**/*.png"))
-        return files, np.array([self.classes.index(file.parent.name) for file in files])
+        return files, np.array([int(file.parent.name.partition("_")[0]) for file in files])
 
     def drawn(self, ipc: int, seed: int) -> np.ndarray:
         return np.concatenate(
