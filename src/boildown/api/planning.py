@@ -14,6 +14,7 @@ from boildown.core.plugins import import_object
 from boildown.core.protocol import BACKBONE_PREFIX, PHOTO_SIZE, PROTOCOLS, is_backbone
 from boildown.core.task import NetworkFactory, Task
 from boildown.data.dataset import Data
+from boildown.data.generated import StandIn
 from boildown.data.sizes import Size
 from boildown.data.source import open_source
 from boildown.engine.budget import Budget
@@ -149,6 +150,7 @@ class Request:
             )
         counts, growing = tuple(data.corpus.counts("train")), growing or memory is not None
         task = Task(data.shape, counts, ipc, self.hardware, protocol, self.seed, self.factories, growing=growing)
+        task = replace(task, private=isinstance(data, StandIn))
         budget = None
         if self.bytes:
             choices = FORMS[self.form], self.preset, self.overrides, self.seconds

@@ -89,6 +89,7 @@ def _for_squared_error(task: Task) -> FRePoSettings:
         pool_every=3 if task.colour else 2,
         lifetime=60 if task.colour else 100,
         clamp=not task.colour,  # Whitened sets want more contrast than [0, 1] allows.
+        platt=not (task.private and task.colour),  # Cross-entropy would chase the hard cases, which a stand-in invents.
         augment="frepo" if augmented else "none",
         ridge=1e-2 if augmented else 1e-3,
     )
