@@ -25,6 +25,7 @@ from boildown.forms.basis import Basis
 from boildown.ops import codec
 from boildown.ops.codec import Coded, Grid, few_digits
 from boildown.ops.whitening import Whitening
+from boildown.sets import distilled
 
 LIMIT = 1 << 30
 
@@ -228,3 +229,11 @@ def test_many_merged_parts_that_share_one_tensor_count_in_full(small):
 
     with pytest.raises(boildown.InputError, match="would unpack to"):
         boildown.load(forged("set.safetensors", repeat))
+
+
+def test_a_set_that_packs_past_the_limit_of_loading_is_padded_so_that_it_opens(small, monkeypatch):
+    monkeypatch.setattr(distilled, "FREE_EXPANSION", 1000)
+    flat = replace(small, shape=(3, 128, 128), codes={"images": torch.zeros(6, 3, 128, 128)})
+    flat.save("set.safetensors")
+    assert torch.equal(boildown.load("set.safetensors").images, flat.images)
+    assert flat.file_size() == Path("set.safetensors").stat().st_size < flat.images.nbytes / 100

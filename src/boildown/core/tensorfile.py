@@ -23,12 +23,15 @@ _FREE_TEXT_BYTES, _MOST_TEXT_EXPANSION = 1 << 22, 50  # Of packed JSON, which ta
 Upgrade = Callable[[dict[str, Any]], dict[str, Any]]
 
 
-def write(path: Path, kind: str, version: int, content: Mapping[str, Any], packed: bool = False) -> None:
+def write(
+    path: Path, kind: str, version: int, content: Mapping[str, Any], packed: bool = False, least_bytes: int = 0
+) -> None:
     """Write `content`: dicts and lists, with tensors and JSON values at the leaves.
 
-    If `packed`, the file holds two tensors of bytes: the JSON, deflated, and all the tensors' values.
+    If `packed`, the file holds two tensors of bytes: the JSON, deflated, and all the tensors' values. A third pads
+    it to `least_bytes`.
     """
-    tensors, metadata = _laid_out(kind, version, content, packed)
+    tensors, metadata = _laid_out(kind, version, content, packed, least_bytes)
     with atomic(path) as temporary:
         temporary.touch()
         mode = temporary.stat().st_mode  # save_file may make the file private; users expect their umask.
@@ -39,9 +42,9 @@ def write(path: Path, kind: str, version: int, content: Mapping[str, Any], packe
         temporary.chmod(mode)
 
 
-def size(kind: str, version: int, content: Mapping[str, Any], packed: bool = False) -> int:
+def size(kind: str, version: int, content: Mapping[str, Any], packed: bool = False, least_bytes: int = 0) -> int:
     """The bytes that `write` would put on disk."""
-    return len(save(*_laid_out(kind, version, content, packed)))
+    return len(save(*_laid_out(kind, version, content, packed, least_bytes)))
 
 
 def read(
@@ -79,7 +82,7 @@ def read(
 
 
 def _laid_out(
-    kind: str, version: int, content: Mapping[str, Any], packed: bool
+    kind: str, version: int, content: Mapping[str, Any], packed: bool, least_bytes: int
 ) -> tuple[dict[str, Tensor], dict[str, str]]:
     tensors: dict[str, Tensor] = {}
     header = {"kind": kind, "version": version, "content": _split(content, "", tensors)}
@@ -87,6 +90,8 @@ def _laid_out(
         table, values = packing.pack(tensors)
         text = _canonical([header.pop("content"), table]).encode()
         parts = {"json": zlib.compress(text, 9, -zlib.MAX_WBITS), "values": values}
+        if (short := least_bytes - sum(map(len, parts.values()))) > 0:
+            parts["padding"] = bytes(short)
         tensors = {name: torch.from_numpy(np.frombuffer(part, np.uint8).copy()) for name, part in parts.items()}
     header["sha256"] = _checksum(header, tensors)
     return tensors, {_KEY: _canonical(header)}

@@ -24,6 +24,7 @@ _SPARE_BYTES, _SPARE_CLASS_BYTES = 96, 4  # A private run adds its guarantee and
 _USUAL_BITS, _USUAL_VALUES, _USUAL_BYTES = 0.5, 3072, 3600
 _COMPACT_BITS = 4  # Times as many: a compact form has left out the values that round to nothing.
 _LEAST_BITS = 0.5  # Times as many. Fewer would leave an image little but its colour.
+_FLOOR_BITS = 0.4  # For large images. At under half of it, a file could unpack to more than loading allows.
 _SECONDS_PER_PIXEL = 0.25 / 1024  # Of all the examples. With less time, fewer and finer images do better.
 _MOST_EXAMPLES, _ENOUGH_BITS = 2000, 4  # A step uses no more, so past those, bytes first buy this precision.
 _LEAST_SHRINK = 4  # Training images for each one of the budget.
@@ -54,7 +55,8 @@ class Budget:
         classes = len(all_classes(names, earlier))
         fixed = _fixed_bytes(task, names, classes) + (earlier.file_size() if earlier else 0)
         labels = 0 if task.protocol.hard_labels or task.classes > task.values else _LABEL_BITS * classes / 8
-        usual = _USUAL_BITS * (_COMPACT_BITS if form.compact else 1) * math.sqrt(_USUAL_VALUES / task.values)
+        usual = max(_FLOOR_BITS, _USUAL_BITS * math.sqrt(_USUAL_VALUES / task.values))
+        usual *= _COMPACT_BITS if form.compact else 1
         least = _least_ipc(task, form, preset, overrides)
 
         def bytes_per_ipc(precision: float) -> float:

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
@@ -155,15 +156,22 @@ class DistilledSet(Dataset[tuple[Tensor, int]]):
     def save(self, path: PathLike, *, overwrite: bool = True) -> None:
         """Write one safetensors file, atomically."""
         as_set(self)
-        tensorfile.write(claim_output(path, overwrite), "set", FORMAT_VERSION, self._content(), packed=True)
+        tensorfile.write(claim_output(path, overwrite), *self._for_file())
 
     def file_size(self) -> int:
         """The bytes that `save` would write."""
-        return tensorfile.size("set", FORMAT_VERSION, self._content(), packed=True)
+        return tensorfile.size(*self._for_file())
 
-    def _content(self) -> dict[str, Any]:
-        content = {name: getattr(self, name) for name in _STORED} | self.as_stored().content()
-        return content | {"protocol": asdict(self.protocol), "origin": asdict(self.origin)}
+    def _for_file(self) -> tuple[str, int, dict[str, Any], bool, int]:
+        """A huge set that packs too well is padded, or loading would refuse it as it does a decompression bomb."""
+        storage = self.as_stored()
+        content = {name: getattr(self, name) for name in _STORED} | storage.content()
+        content |= {"protocol": asdict(self.protocol), "origin": asdict(self.origin)}
+        tables = (2 * len(storage.pieces) + 1) * math.prod(self.shape) + 4 * len(self)
+        values = max(self.images.numel(), storage.stored_values) + tables
+        unpacked = 4 * values + (0 if self.learned is None else self.learned.nbytes)
+        least = math.ceil(unpacked / MAX_EXPANSION) if unpacked > FREE_EXPANSION else 0
+        return "set", FORMAT_VERSION, content, True, least
 
     @staticmethod
     def load(path: PathLike) -> "DistilledSet":
