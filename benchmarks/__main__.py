@@ -11,6 +11,7 @@ from benchmarks import (
     methods,
     ordinary,
     photos,
+    private,
     race,
     reading,
     scale,
@@ -22,6 +23,7 @@ from benchmarks import (
 BENCHMARKS = ordinary.BENCHMARKS | verdicts.BENCHMARKS | reading.BENCHMARKS | methods.BENCHMARKS | selection.BENCHMARKS
 BENCHMARKS |= forms.BENCHMARKS | evaluation.BENCHMARKS | applications.BENCHMARKS | scale.BENCHMARKS
 BENCHMARKS |= step.BENCHMARKS | race.BENCHMARKS | lookalikes.BENCHMARKS | audits.BENCHMARKS | photos.BENCHMARKS
+BENCHMARKS |= private.BENCHMARKS
 
 parser = argparse.ArgumentParser(
     prog="python -m benchmarks",
