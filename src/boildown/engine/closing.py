@@ -38,7 +38,5 @@ def closed(plan: Plan, data: Data, distiller: Distiller) -> tuple[DistilledSet, 
 
     if plan.budget and isinstance(form, Rounded):
         return plan.budget.filled(form, lambda: finished(plan, data, distiller), clean), removed[0]
-    if isinstance(form, Rounded):
-        form.fit(form.size)
     clean()
     return finished(plan, data, distiller), removed[0]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from boildown.core.contracts import FLOAT_BITS, Form, Method, MethodSettings, Space
+from boildown.core.contracts import Form, Method, MethodSettings, Space
 from boildown.core.settings import Settings
 from boildown.core.task import Task
 from boildown.engine.budget import Budget
@@ -31,11 +31,8 @@ class Plan:
     budget: Budget | None = None  # In bytes. `task.ipc` then follows from it.
 
     def start_form(self, space: Space, start: Tensor, onto_colours: Callable[[Tensor], Tensor] | None = None) -> Form:
-        """Codes are rounded from the first step where rounding them afterwards would cost accuracy.
-
-        That is under a budget in bytes, and for compact forms, unless their authors' recipe is to be followed.
-        """
-        if not (self.budget or (self.form.compact and self.settings.bits != FLOAT_BITS and self.preset != "paper")):
+        """Under a budget in bytes, codes are so coarse that they must be rounded from the first step."""
+        if not self.budget:
             return self.form(self.form_settings, self.task, space, start).to(start.device)
         spectral = spectral_space(space, onto_colours(start) if onto_colours else start)
         inner = self.form(self.form_settings, self.task, spectral, start).to(start.device)
