@@ -237,7 +237,7 @@ def test_training_on_members_is_caught_when_there_is_something_to_memorise(brief
 def test_refusals(small, toy):
     with pytest.raises(boildown.InputError, match="even number"):
         boildown.audit(small, toy, lira=3)
-    with pytest.raises(boildown.InputError, match="--test"):
+    with pytest.raises(boildown.InputError, match="test=DATA"):
         boildown.audit(small, toy, test=patterns([2, 2, 2], seed=5))
     hostile = replace(small, made_with=small.made_with | {"changed": ["network"], "settings": {"network": "os:abort"}})
     for unrepeatable in (hostile, boildown.merge(small, small)):

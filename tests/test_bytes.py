@@ -83,7 +83,7 @@ def test_too_small_a_budget_is_refused_with_the_smallest_that_fits(counts, shape
     source, options = boildown.read(patterns(counts, shape)), BRIEF | {"protocol": protocol, "form": form}
     with pytest.raises(boildown.InputError, match="smallest budget") as refusal:
         boildown.distill(source, bytes=500, **options)
-    smallest = int(re.search(r"--bytes (\d+)", str(refusal.value))[1])
+    smallest = int(re.search(r"bytes=(\d+)", str(refusal.value))[1])
     with pytest.raises(boildown.InputError, match=str(smallest)):
         boildown.distill(source, bytes=smallest - 1, **options)
     small = boildown.distill(source, "set.safetensors", bytes=smallest, **options)

@@ -75,7 +75,7 @@ def test_outputs_are_protected(toy):
         made(toy)
     write("set.png", mine := encoded(np.zeros((4, 4), np.uint8)))
     first = made(toy)
-    with pytest.raises(boildown.InputError, match="--overwrite"):
+    with pytest.raises(boildown.InputError, match="overwrite=True"):
         made(toy, seed=1)
     assert made(toy, seed=1, overwrite=True) != first
     assert Path("set.png").read_bytes() == mine and sorted(os.listdir()) == [
@@ -161,7 +161,7 @@ def test_evaluate_refuses_to_test_on_training_images():
     train, test = patterns([20, 20]), patterns([5, 5], seed=1)
     small = boildown.distill(train, test=test, **SHORT)
     for options in ({}, {"test": train}):
-        with pytest.raises(boildown.InputError, match="--test"):
+        with pytest.raises(boildown.InputError, match="test=DATA"):
             boildown.evaluate(small, train, **options)
 
 

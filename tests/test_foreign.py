@@ -51,7 +51,7 @@ def test_the_untrue_deviations_of_cifar_10_are_undone():
 def test_mtt_with_and_without_zca():
     torch.save(CLASSES, "labels_best.pt")
     torch.save(STANDARD[ROWS].float(), "images_best.pt")
-    with pytest.raises(boildown.InputError, match="--zca or --no-zca"):
+    with pytest.raises(boildown.InputError, match="zca=True or zca=False"):
         boildown.convert("images_best.pt", DATA)
     assert_recovered(boildown.convert("images_best.pt", DATA, zca=False))
     torch.save(whitened((PIXELS - PIXELS.mean(0)).flatten(1), lambda values: 0.1), "images_best.pt")

@@ -112,7 +112,7 @@ def test_missing_models_are_named_and_with_none_the_set_is_plain(hub, caplog):
 
 @pytest.mark.parametrize(
     ("options", "remedy"),
-    [({"form": "haba"}, "--ipc alone"), ({"bytes": "90kB"}, "--ipc alone"), ({"network": "conv"}, "hf:OWNER")],
+    [({"form": "haba"}, "`ipc` alone"), ({"bytes": "90kB"}, "`ipc` alone"), ({"network": "conv"}, "hf:OWNER")],
 )
 def test_what_pictures_cannot_hold_is_refused(toy, hub, options, remedy):
     with pytest.raises(boildown.InputError, match=remedy):
@@ -156,6 +156,12 @@ def test_the_head_is_scikit_learns_logistic_regression(folders, counts):
     assert np.abs(small.fit(network)(test).softmax(1).detach().numpy() - wanted).max() < 0.05
     results = boildown.evaluate(small, data, network=[network, "mlp"], runs=1, baseline=False)["results"]
     assert [result["protocol"] for result in results] == ["pretrained", "quick"]
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_one_picture_for_each_of_many_classes_draws_no_warning(hub):
+    small = boildown.distill(patterns([2] * 25), ipc=1, method="random", protocol="pretrained", check=False)
+    assert len(small.fit().classes) == 25
 
 
 def test_an_interrupted_run_ends_in_the_same_file_without_studying_again(toy, folders, monkeypatch):

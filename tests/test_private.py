@@ -164,14 +164,14 @@ def test_ranks_share_one_release(toy_file):
         ({"method": "herding"}, "picks real images"),
         ({"init": "kmeans"}, "starts from real images"),
         ({"set": ["init= random"]}, "starts from real images"),
-        ({"boost": True}, "--boost"),
+        ({"boost": True}, "boost=True"),
         ({"preset": "paper"}, "starts from real images"),
         ({"form": "haba", "ipc": 1}, "ipc"),
         ({"epsilon": 0}, "epsilon must be"),
         ({"epsilon": float("nan")}, "epsilon must be"),
         ({"epsilon": "1"}, "epsilon must be"),
         ({"delta": 1}, "delta must be"),
-        ({"epsilon": None, "delta": 1e-6}, "Add --epsilon"),
+        ({"epsilon": None, "delta": 1e-6}, "Add `epsilon`"),
     ],
 )
 def test_bad_options_are_refused_before_anything_is_spent(toy, options, why, draws):

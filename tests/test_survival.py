@@ -69,7 +69,7 @@ def test_after_a_full_disk_the_same_command_carries_on(toy, monkeypatch, failing
 def test_a_job_that_cannot_fit_is_refused_before_it_starts(toy, monkeypatch):
     reports = []
     monkeypatch.setattr(Hardware, "total_bytes", lambda _: 8e9)
-    with boildown.watch(reports.append), pytest.raises(boildown.InputError, match=r"GB of memory.*--ipc"):
+    with boildown.watch(reports.append), pytest.raises(boildown.InputError, match=r"GB of memory.*`ipc`"):
         boildown.distill(toy, ipc=20_000, method="kip", preset="paper")
     monkeypatch.setattr(shutil, "disk_usage", lambda _: shutil._ntuple_diskusage(1000, 900, 100))
     with boildown.watch(reports.append), pytest.raises(boildown.InputError, match="Free some space"):

@@ -7,8 +7,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from boildown.api import results
 from boildown.api.distilling import distill
 from boildown.api.notes import recall, remember
+from boildown.core.display import public
 from boildown.core.errors import InputError, require_whole
 from boildown.core.files import PathLike, claim_output, write_text
 from boildown.core.findings import are_members, conclusion
@@ -22,6 +24,7 @@ log = logging.getLogger(__name__)
 _LEAST_LIRA_RUNS = 6  # Each example then has two other runs on either side.
 
 
+@public
 def audit(
     set: DistilledSet | PathLike,
     data: Any,
@@ -34,7 +37,7 @@ def audit(
     seed: int = 0,
     device: str = "auto",
     overwrite: bool = False,
-) -> dict[str, Any]:
+) -> results.Audit:
     """Look for what a set gives away about its training images. Finding nothing proves nothing.
 
     Returns `leak`, `near_copies`, `attacks`, a `verdict`, and `advice` on what to do next.
@@ -83,7 +86,7 @@ def audit(
     result["other_findings"] = _keep_for_the_report(small, result)
     if path:
         write_text(path, audit_page("A set" if small is set else Path(str(set)).name, result, pairs, small.pixel_range))
-    return result | {"path": path and str(path)}
+    return results.shown(results.Audit, result | {"path": path and str(path)})
 
 
 def _keep_for_the_report(small: DistilledSet, result: dict[str, Any]) -> list[str]:

@@ -11,10 +11,12 @@ from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from boildown.api import results
 from boildown.api.distilling import distill
 from boildown.api.evaluating import evaluate
-from boildown.api.options import parse_time
-from boildown.api.reading import load, read
+from boildown.api.options import DEFAULT_IPC, parse_budget, parse_time
+from boildown.api.reading import load, read_for
+from boildown.core.display import public
 from boildown.core.errors import InputError, choose, require_whole
 from boildown.core.files import PathLike, claim_output, write_text
 from boildown.core.world import World
@@ -28,6 +30,7 @@ log = logging.getLogger(__name__)
 _DEFAULT_SECONDS = 60.0
 
 
+@public
 def compare(
     data: Any,
     output: PathLike,
@@ -35,7 +38,8 @@ def compare(
     method: str | type[Method] | Sequence[str | type[Method]] | None = None,
     form: str | Sequence[str] | None = None,
     seed: int | Sequence[int] | None = None,
-    ipc: int = 10,
+    ipc: int | Sequence[int] | None = None,
+    bytes: int | str | Sequence[int | str] | None = None,
     time: float | str | None = None,
     steps: int | None = None,
     preset: str = "fast",
@@ -44,13 +48,13 @@ def compare(
     size: SizeOption = None,
     test: Any = None,
     device: str = "auto",
-) -> dict[str, Any]:
-    """Distil and score every method, form and seed at equal time and storage, under one protocol.
+) -> results.Comparison:
+    """Distil and score every method, form, size and seed at equal time, under one protocol.
 
     Sets are made for that protocol too. By default it is the one that all the methods default to, or else `plain`.
     The folder `output` gets each set, `table.csv`, `table.json` and `report.html`. Finished cells are not run
     again and stay in the table, and one that fails does not stop the rest. Each cell gets a minute, unless `time` or
-    `steps` is given.
+    `steps` is given. With several `ipc` or `bytes`, the page plots accuracy against size, under that of all the data.
     """
     from boildown.api.planning import resolve_method
     from boildown.api.resolving import default_protocol
@@ -61,8 +65,9 @@ def compare(
 
     if time is not None and steps is not None:
         raise InputError("--time and --steps both set the length of a cell. Give one of them.")
+    budgets = [parse_budget(count, size) for count in _several(ipc, None) for size in _several(bytes, None)]
+    unit, sizes = "bytes" if budgets[0][1] else "ipc", sorted({size or count or DEFAULT_IPC for count, size in budgets})
     shared: dict[str, Any] = {
-        "ipc": require_whole("ipc", ipc, 1),
         "time": parse_time(time) or (_DEFAULT_SECONDS if steps is None else None),
         "steps": None if steps is None else require_whole("steps", steps, 0),
         "preset": choose("preset", preset, {name: name for name in ("fast", "paper")}),
@@ -75,17 +80,33 @@ def compare(
     shared["protocol"] = choose("protocol", protocol, {name: name for name in PROTOCOLS})
     forms = [choose("form", name, {known: known for known in FORMS}) for name in _several(form, "pixels")]
     seeds = [require_whole("seed", number, 0) for number in _several(seed, 0)]
-    source = read(data, size=size, test=test)
-    folder = world.lead(lambda: _claim(Path(output).expanduser(), shared | scoring, source))
+    source = read_for(protocol, data, size, test)
+    terms = {"ipc": None, unit: sizes if len(sizes) > 1 else sizes[0]} | shared | scoring
+    folder = world.lead(lambda: _claim(Path(output).expanduser(), terms, source))
     with ExitStack() as stack:
         world.lead(lambda: stack.enter_context(sole_writer(folder / "table.json")))
         cells = world.lead(lambda: _earlier(folder))
-        for (name, chosen), stored_as, number in product(methods.items(), forms, seeds):
+        for (name, chosen), stored_as, budget, number in product(methods.items(), forms, sizes, seeds):
             stored_as = "pixels" if isinstance(chosen, str) else stored_as  # A selector has no form.
-            key = re.sub(r"[^-\w]", "_", f"{name}-{stored_as}-seed{number}")
-            cell = {"name": key, "method": name, "form": stored_as, "seed": number}
-            cells[key] = _run_cell(cell, folder, source, shared | {"method": chosen, "device": device}, scoring)
-        return world.lead(lambda: _publish(folder, list(cells.values()), shared | scoring, source))
+            key = re.sub(r"[^-\w]", "_", f"{name}-{stored_as}{f'-{unit}{budget}' * (len(sizes) > 1)}-seed{number}")
+            cell = {
+                "name": key,
+                "method": name,
+                "form": stored_as,
+                "seed": number,
+                "ipc": None,
+                "bytes": None,
+                unit: budget,
+            }
+            cells[key] = _run_cell(
+                cell, folder, source, shared | {unit: budget, "method": chosen, "device": device}, scoring
+            )
+        # One size is a race between methods, which needs no ceiling.
+        full = _ceiling(folder, list(cells.values()), source, device) if len(sizes) > 1 else None
+        done = [{"ipc": None, "bytes": None, unit: sizes[0]} | cell for cell in cells.values()]
+        return results.shown(
+            results.Comparison, world.lead(lambda: _publish(folder, done, terms | {"full": full}, source))
+        )
 
 
 def _several(given: Any, default: Any) -> list[Any]:
@@ -129,6 +150,16 @@ def _run_cell(
     return cell
 
 
+def _ceiling(folder: Path, cells: list[dict[str, Any]], source: Data, device: str) -> results.Ceiling | None:
+    """The first network, trained on all the data."""
+    for cell in cells:
+        if not cell["error"]:
+            small = load(folder / f"{cell['name']}.safetensors")
+            options: dict[str, Any] = {"runs": 1, "baseline": False, "full_epochs": None, "device": device}
+            return evaluate(small, source, network=small.protocol.recipe.networks[0], **options)["results"][0]["full"]
+    return None
+
+
 def _recorded(record: Path) -> dict[str, Any]:
     with suppress(OSError, ValueError):
         return json.loads(record.read_text())
@@ -152,7 +183,8 @@ def _publish(folder: Path, cells: list[dict[str, Any]], terms: dict[str, Any], s
     if rows:
         best = rows[0]
         repeats = next(cell["repeats"] for cell in cells if cell["name"] == best["cell"])
-        subject = f"The best, {best['method']} as {best['form']},"
+        size = f" at ipc {best['ipc']}" if best["ipc"] else f" in {best['bytes']:,} bytes"
+        subject = f"The best, {best['method']} as {best['form']}{size * bool(terms['full'])},"
         judged = judge_runs(best, best["random"], repeats, source.test, subject)
     result = {"path": str(folder), **judged, **terms, "test_images": len(source.test)}
     result |= {"results": rows, "cells": cells}

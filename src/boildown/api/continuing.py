@@ -7,9 +7,11 @@ from functools import partial
 from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 
+from boildown.api import results
 from boildown.api.distilling import distill
 from boildown.api.options import Overrides, gather_overrides, parse_time
-from boildown.api.reading import read
+from boildown.api.reading import read_for
+from boildown.core.display import public
 from boildown.core.errors import InputError, require_whole
 from boildown.core.files import PathLike, claim_output, write_text
 
@@ -23,6 +25,7 @@ log = logging.getLogger(__name__)
 _BASELINES = ("random", "herding")
 
 
+@public
 def continual(
     data: Any,
     output: PathLike | None = None,
@@ -42,7 +45,7 @@ def continual(
     seed: int = 0,
     device: str = "auto",
     overwrite: bool = False,
-) -> dict[str, Any]:
+) -> results.Continual:
     """Learn classes in stages, keeping only a memory of `ipc` images for each, beside random and herding memories.
 
     Args:
@@ -67,7 +70,7 @@ def continual(
         ipc, method, overrides, seconds=parse_time(time), preset=preset, protocol=protocol, device=device
     )
     protocol = protocol or default_protocol(request.method, preset, overrides)
-    source = read(data, size=size, test=test)
+    source = read_for(protocol, data, size, test)
     if stages >= (classes := len(source.classes)):
         raise InputError(
             f"{classes} classes allow at most {classes - 1} stages, as the first needs two. Lower --stages."
@@ -106,4 +109,4 @@ def continual(
     }
     if path:
         write_text(path, continual_page(result, scores))
-    return result
+    return results.shown(results.Continual, result)

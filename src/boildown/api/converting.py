@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from boildown.api.reading import read
+from boildown.core.display import public
 from boildown.core.errors import InputError, require_whole
 from boildown.core.files import PathLike, claim_output
 
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from boildown.sets.distilled import DistilledSet
 
 
+@public
 def convert(
     file: PathLike,
     data: Any,

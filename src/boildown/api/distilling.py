@@ -8,13 +8,16 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, overload
 
 from boildown.api.notes import remember
 from boildown.api.options import DEFAULT_IPC, Overrides, gather_overrides, parse_budget, parse_time
+from boildown.api.results import DryRun, shown
+from boildown.core.display import public
 from boildown.core.errors import require_whole
 from boildown.core.files import PathLike, claim_output
 from boildown.core.guarantee import parse_guarantee
+from boildown.core.summary import Check, Summary
 from boildown.core.world import World
 
 if TYPE_CHECKING:
@@ -25,11 +28,53 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 _DELTA = 1e-5
+Output = PathLike | Callable[[int], PathLike] | None
 
 
+class _Options(TypedDict, total=False):
+    """Those of `distill`, for its overloads."""
+
+    ipc: int | None
+    bytes: int | str | None
+    epsilon: float | None
+    delta: float
+    time: float | str | None
+    steps: int | None
+    method: str | type[Method]
+    form: str
+    init: str | None
+    sampler: str | None
+    boost: bool
+    preset: str
+    protocol: str | None
+    network: str | NetworkFactory | None
+    size: SizeOption
+    test: Any
+    seed: int
+    device: str
+    config: PathLike | None
+    set: Overrides
+    memory: DistilledSet | PathLike | None
+    growing: bool
+    check: bool
+    tensorboard: PathLike | None
+    overwrite: bool
+
+
+@overload
+def distill(
+    data: Any, output: Output = None, *, dry_run: Literal[False] = False, **options: Unpack[_Options]
+) -> DistilledSet: ...
+@overload
+def distill(data: Any, output: Output = None, *, dry_run: Literal[True], **options: Unpack[_Options]) -> DryRun: ...
+@overload
+def distill(
+    data: Any, output: Output = None, *, dry_run: bool, **options: Unpack[_Options]
+) -> DistilledSet | DryRun: ...
+@public
 def distill(
     data: Any,
-    output: PathLike | Callable[[int], PathLike] | None = None,
+    output: Output = None,
     *,
     ipc: int | None = None,
     bytes: int | str | None = None,
@@ -57,7 +102,7 @@ def distill(
     dry_run: bool = False,
     tensorboard: PathLike | None = None,
     overwrite: bool = False,
-) -> Any:
+) -> DistilledSet | DryRun:
     """Distil a dataset into a tiny one. Returns the set, whose `summary` holds what the command prints.
 
     Args:
@@ -141,7 +186,8 @@ def distill(
         plan = planner(source)
         log.info("Making a set for the %s protocol, on %s.", plan.task.protocol.name, plan.task.hardware.describe())
         if dry_run:
-            return rehearse(plan, source, path, monotonic() - started + (private.seconds_ahead if private else 0))
+            spent = monotonic() - started + (private.seconds_ahead if private else 0)
+            return shown(DryRun, rehearse(plan, source, path, spent))
         if tensorboard is not None and world.leads:
             stack.enter_context(to_tensorboard(tensorboard))
         outcome = run(plan, source, started, path)
@@ -152,7 +198,7 @@ def distill(
     if small.indices is not None and not isinstance(data, Data):  # Count in the caller's rows, before the hold-out.
         rows = source.train.part.rows[small.indices.numpy()]
         small.indices = small.indices.new_tensor(data.part.rows.searchsorted(rows) if isinstance(data, Split) else rows)
-    small.summary = {
+    summary = {
         "path": path and str(path),
         "protocol": small.protocol.name,
         "steps": outcome.steps,
@@ -170,7 +216,8 @@ def distill(
         log.info("There is no check, as the earlier classes' data is not at hand. Use evaluate.")
     real = private.for_check(real) if private and check else real
     with request.hardware.without_tf32():
-        small.summary["check"] = check_outcome(outcome, real, plan.task) if real and check and not earlier else None
+        found = check_outcome(outcome, real, plan.task) if real and check and not earlier else None
+    small.summary = shown(Summary, summary | {"check": found and shown(Check, found)})
     return small
 
 

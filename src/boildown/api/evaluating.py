@@ -8,7 +8,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from boildown.api import results
 from boildown.api.converting import convert
+from boildown.core.display import public
 from boildown.core.errors import require_whole
 
 if TYPE_CHECKING:
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
+@public
 def evaluate(
     set: DistilledSet | PathLike,
     data: Any,
@@ -32,7 +35,7 @@ def evaluate(
     test: Any = None,
     seed: int = 0,
     device: str = "auto",
-) -> dict[str, Any]:
+) -> results.Evaluation:
     """Train fresh networks on a set, and score them on the data's test split.
 
     Returns `results`, with one entry for each network, their mean as `overall`, and with a baseline the `verdict`.
@@ -66,4 +69,4 @@ def evaluate(
     protocols = [chosen.with_network(name, named("quick", small.sizes)) for name in names] or scored_networks(chosen)
     assessment = Assessment(small, data_for(small, data, test), hardware, seed, factories)
     log.info("Scoring on %s.", hardware.describe())
-    return assessment.of(protocols, runs, runs if baseline else 0, full_epochs)
+    return results.shown(results.Evaluation, assessment.of(protocols, runs, runs if baseline else 0, full_epochs))

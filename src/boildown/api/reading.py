@@ -7,6 +7,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from boildown.api import results
+from boildown.core.display import public
 from boildown.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
     from boildown.sets.distilled import DistilledSet
 
 
+@public
 def read(data: Any, *, size: SizeOption = None, test: Any = None) -> Data:
     """Read a dataset. The result has `.train` and `.test`, which are torch Datasets, and `.classes`.
 
@@ -24,13 +27,20 @@ def read(data: Any, *, size: SizeOption = None, test: Any = None) -> Data:
         size: A side, "WIDTHxHEIGHT" or (height, width). By default small images keep theirs, and others get 32.
         test: Test data of any of the same kinds. Without it or a split of its own, a fifth is held out.
     """
+    return read_for(None, data, size, test)
+
+
+def read_for(protocol: str | None, data: Any, size: SizeOption, test: Any) -> Data:
+    """Pretrained models get photos at their own size."""
+    from boildown.core.protocol import PHOTO_SIZE
     from boildown.data.dataset import Data
     from boildown.data.sizes import parse_size
     from boildown.data.source import open_source
 
-    return Data(open_source(data, parse_size(size), test))
+    return Data(open_source(data, parse_size(size), test, photo_size=PHOTO_SIZE if protocol == "pretrained" else None))
 
 
+@public
 def load(path: PathLike) -> DistilledSet:
     """Open a saved set. Nothing in the file is ever run."""
     from boildown.sets.distilled import DistilledSet
@@ -38,7 +48,8 @@ def load(path: PathLike) -> DistilledSet:
     return DistilledSet.load(path)
 
 
-def inspect(source: Any, *, size: SizeOption = None, test: Any = None, held_out: bool = False) -> dict[str, Any]:
+@public
+def inspect(source: Any, *, size: SizeOption = None, test: Any = None, held_out: bool = False) -> results.Contents:
     """Say what a dataset or a set holds.
 
     Args:
@@ -47,7 +58,7 @@ def inspect(source: Any, *, size: SizeOption = None, test: Any = None, held_out:
     if (found := _inspected_set(source)) is not None:
         if held_out:
             raise InputError("A set does not name the held-out images. Pass its data with --held-out.")
-        return found
+        return results.shown(results.Contents, found)
 
     from boildown.data.sizes import parse_size
     from boildown.data.source import open_source
@@ -56,7 +67,7 @@ def inspect(source: Any, *, size: SizeOption = None, test: Any = None, held_out:
     train, tested = corpus.parts["train"], corpus.test
     if held_out and corpus.thresholds is None:
         raise InputError("Nothing is held out, since this data has a test split. Leave --held-out out.")
-    return {
+    found = {
         "kind": corpus.kind,
         "classes": corpus.classes,
         "shape": list(corpus.shape),
@@ -71,26 +82,28 @@ def inspect(source: Any, *, size: SizeOption = None, test: Any = None, held_out:
         "notes": corpus.notes,
         "cached_bytes": sum({id(part.pixels): part.pixels.nbytes for part in corpus.parts.values()}.values()),
     }
+    return results.shown(results.Contents, found)
 
 
 def _inspected_set(source: Any) -> dict[str, Any] | None:
     if isinstance(source, str | os.PathLike):
         if Path(source).suffix.lower() != ".safetensors":
             return None
-        return _of_set(load(source)) | {"bytes": Path(source).expanduser().stat().st_size}
+        return _of_set(load(source), Path(source).expanduser().stat().st_size)
 
     from boildown.sets.distilled import DistilledSet
 
-    return _of_set(source) if isinstance(source, DistilledSet) else None
+    return _of_set(source, source.file_size()) if isinstance(source, DistilledSet) else None
 
 
-def _of_set(small: DistilledSet) -> dict[str, Any]:
+def _of_set(small: DistilledSet, file_bytes: int) -> dict[str, Any]:
     from boildown.sets.distilled import FORMAT_VERSION
 
     counts = small.labels.bincount(minlength=len(small.classes)).tolist()
     return {
         **small.made_with,
         "kind": "set",
+        "bytes": file_bytes,
         "format_version": FORMAT_VERSION,
         "classes": small.classes,
         "shape": list(small.shape),

@@ -7,8 +7,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from boildown.api import results
 from boildown.api.evaluating import evaluate
 from boildown.api.notes import recall
+from boildown.core.display import public
 from boildown.core.files import PathLike, claim_output, write_text
 
 if TYPE_CHECKING:
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
     from boildown.sets.distilled import DistilledSet
 
 
+@public
 def report(
     set: DistilledSet | PathLike,
     output: PathLike,
@@ -29,7 +32,7 @@ def report(
     seed: int = 0,
     device: str = "auto",
     overwrite: bool = False,
-) -> dict[str, Any]:
+) -> results.Report:
     """Write one offline HTML page about a set. With `data` it is scored first, as by `evaluate`.
 
     The ceiling is one network trained on all the data for `full_epochs`: by default a few, and with 0 none.
@@ -43,10 +46,11 @@ def report(
     from boildown.sets.distilled import as_set
 
     small, path = as_set(set), claim_output(output, overwrite, ".html")
-    evaluation = starts = None
+    evaluation: dict[str, Any] | None = None
+    starts = None
     if data is not None:
         options: dict[str, Any] = {"protocol": protocol, "network": network, "runs": runs, "full_epochs": full_epochs}
-        evaluation = evaluate(small, data, test=test, seed=seed, device=device, **options)
+        evaluation = dict(evaluate(small, data, test=test, seed=seed, device=device, **options))
         train = data_for(small, data, test).train
         starts, evaluation["training_counts"] = starts_again(small, train), [len(rows) for rows in train.members]
     with tempfile.TemporaryDirectory() as folder:
@@ -63,4 +67,4 @@ def report(
     else:
         page, verdict = set_page(small, title, file_bytes, evaluation, starts, pace, audit)
     write_text(path, page)
-    return {"path": str(path), "verdict": verdict, **(evaluation or {}), "audit": audit}
+    return results.shown(results.Report, {"path": str(path), "verdict": verdict, **(evaluation or {}), "audit": audit})

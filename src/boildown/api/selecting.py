@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from boildown.core.display import public
 from boildown.core.errors import InputError, choose, require_whole
 
 if TYPE_CHECKING:
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from boildown.core.contracts import Selection
 
 
+@public
 def select(
     features: Any,
     count: int,

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import logging
 import os
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from boildown.api import results
+from boildown.core.display import public
 from boildown.core.errors import InputError
 from boildown.core.files import PathLike, claim_output
 
@@ -18,7 +20,8 @@ log = logging.getLogger(__name__)
 _OTHER_FORMATS = (".safetensors", ".zip", ".tar", ".gz", ".csv", ".npy", ".pt", ".pth", ".png", ".json", ".h5", ".txt")
 
 
-def export(set: DistilledSet | PathLike, out: PathLike, *, overwrite: bool = False) -> dict[str, Any]:
+@public
+def export(set: DistilledSet | PathLike, out: PathLike, *, overwrite: bool = False) -> results.Exported:
     """Write a set as `x.npz`, as `x.parquet` with a dataset card, or as a folder of class folders.
 
     Returns the path, and under "dropped" what that format could not hold.
@@ -37,9 +40,10 @@ def export(set: DistilledSet | PathLike, out: PathLike, *, overwrite: bool = Fal
         raise InputError(f"Cannot export to {path}. Name a file ending in .npz or .parquet, or a new folder.")
     else:
         dropped = exports.write_folders(small, path)
-    return {"path": str(path), "examples": len(small), "dropped": dropped, **extra}
+    return results.shown(results.Exported, {"path": str(path), "examples": len(small), "dropped": dropped, **extra})
 
 
+@public
 def merge(
     *sets: DistilledSet | PathLike | Sequence[DistilledSet | PathLike],
     output: PathLike | None = None,

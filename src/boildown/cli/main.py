@@ -33,6 +33,7 @@ def _defaults(function: Callable[..., Any]) -> dict[str, Any]:
 _DISTILL, _EVALUATE = _defaults(boildown.distill), _defaults(boildown.evaluate)
 _REPORT, _COMPARE, _CONVERT = _defaults(boildown.report), _defaults(boildown.compare), _defaults(boildown.convert)
 _CONTINUAL, _AUDIT = _defaults(boildown.continual), _defaults(boildown.audit)
+_PREDICT, _CHOICES = _defaults(boildown.predict), _defaults(boildown.choices)
 _NETWORKS = (
     "vgg, cnn, resnet, conv, conv-bn, conv-in, conv-avg, convnet, conv-rfad, mlp, alexnet, vgg11, resnet18, "
     "hf:MODEL or module:factory"
@@ -169,6 +170,39 @@ def evaluate(
 
 
 @app.command()
+def predict(
+    set: SetArgument,
+    files: Annotated[list[str], Argument(metavar="FILES...", help="Image files, or folders to search for them.")],
+    output: Annotated[str | None, Option("--output", "-o", metavar="x.csv", help="Write the answers here.")] = _PREDICT[
+        "output"
+    ],
+    network: Annotated[str | None, Option(help=f"Train {_NETWORKS}.")] = _PREDICT["network"],
+    seed: Seed = _PREDICT["seed"],
+    device: Device = _PREDICT["device"],
+    overwrite: Overwrite = _PREDICT["overwrite"],
+    as_json: AsJson = False,
+) -> None:
+    """Train a network on a set, and classify image files with it."""
+    options = _passed(locals())
+    perform(lambda: boildown.predict(**options), views.classified, as_json)
+
+
+@app.command()
+def choices(
+    kind: Annotated[
+        str | None,
+        Argument(metavar="[KIND]", help="methods, selectors, forms, protocols, inits, samplers or settings."),
+    ] = _CHOICES["kind"],
+    method: Annotated[str, Option(help="Whose settings to list.")] = _CHOICES["method"],
+    form: Annotated[str, Option(help="Whose settings to list after them.")] = _CHOICES["form"],
+    as_json: AsJson = False,
+) -> None:
+    """List the methods, forms, protocols and settings, with their help."""
+    options = _passed(locals())
+    perform(lambda: boildown.choices(**options), views.listed, as_json)
+
+
+@app.command()
 def export(
     set: SetArgument,
     out: Annotated[str, Argument(metavar="OUT", help="x.npz, x.parquet or a new folder.")],
@@ -200,7 +234,7 @@ def merge(
 ) -> None:
     """Join sets, matching classes by name."""
     perform(
-        lambda: boildown.inspect(boildown.merge(sets, output=output, overwrite=overwrite)) | {"path": output},
+        lambda: {**boildown.inspect(boildown.merge(sets, output=output, overwrite=overwrite)), "path": output},
         views.saved,
         as_json,
     )
@@ -233,7 +267,12 @@ def compare(
     method: Annotated[list[str] | None, Option(help="One or more; frepo by default.")] = _COMPARE["method"],
     form: Annotated[list[str] | None, Option(help="One or more; pixels by default.")] = _COMPARE["form"],
     seed: Annotated[list[int] | None, Option(help="One or more; 0 by default.")] = _COMPARE["seed"],
-    ipc: Ipc = _COMPARE["ipc"],
+    ipc: Annotated[
+        list[int] | None, Option(help="One or more budgets, in images for each class; 10 by default.")
+    ] = _COMPARE["ipc"],
+    bytes: Annotated[
+        list[str] | None, Option(metavar="SIZE", help="One or more budgets for the file instead.")
+    ] = _COMPARE["bytes"],
     time: Time = _COMPARE["time"],
     steps: Steps = _COMPARE["steps"],
     preset: Preset = _COMPARE["preset"],
@@ -244,7 +283,7 @@ def compare(
     device: Device = _COMPARE["device"],
     as_json: AsJson = False,
 ) -> None:
-    """Run methods, forms and seeds at equal time and storage: a minute each by default."""
+    """Compare methods, forms and sizes: a minute for each set by default."""
     options = _passed(locals())
     if not perform(lambda: boildown.compare(**options), views.compared, as_json, shared=True)["results"]:
         raise typer.Exit(1)
@@ -312,7 +351,7 @@ def convert(
 ) -> None:
     """Import a set from DatasetCondensation, mtt-distillation or RFAD."""
     options = _passed(locals())
-    perform(lambda: boildown.inspect(boildown.convert(**options)) | {"path": output}, views.saved, as_json)
+    perform(lambda: {**boildown.inspect(boildown.convert(**options)), "path": output}, views.saved, as_json)
 
 
 def main() -> None:

@@ -6,7 +6,7 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from boildown.cli.session import plain_console, printable
+from boildown.core.display import plain_console, printable
 
 
 def say(text: str) -> None:

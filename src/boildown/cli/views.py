@@ -72,10 +72,23 @@ def evaluated(result: Result) -> None:
 
 def compared(result: Result) -> None:
     rows = [
-        (row["method"], row["form"], *_score(row), _score(row["random"])[0], f"{row['seconds']:.0f}")
+        (
+            row["method"],
+            row["form"],
+            row["ipc"] or f"{row['bytes']:,}",
+            *_score(row),
+            _score(row["random"])[0],
+            f"{row['seconds']:.0f}",
+        )
         for row in result["results"]
     ]
-    table(("Method", "Form", "Accuracy", "Balanced", "Random subset", "Seconds"), rows, numbers_from=2)
+    table(
+        ("Method", "Form", "ipc" if result["ipc"] else "Bytes", "Accuracy", "Balanced", "Random subset", "Seconds"),
+        rows,
+        numbers_from=2,
+    )
+    if result["full"]:
+        say(f"All the data gives {result['full']['mean']:.1%}.")
     for cell in result["cells"]:
         if cell["error"]:
             say(f"{cell['name']} failed: {cell['error']}")
@@ -129,3 +142,25 @@ def saved(result: Result) -> None:
     say(f"Wrote {result['examples']:,} images in {len(result['classes']):,} classes to {result['path']}.")
     if result["privacy"]:
         say(in_words(result["privacy"]))
+
+
+def classified(result: Result) -> None:
+    if result["path"]:
+        say(f"Wrote {len(result['predictions']):,} answers to {result['path']}.")
+        return
+    for row in result["predictions"]:
+        say(f"{row['file']}: {row['class']} ({row['probability']:.0%})")
+
+
+def listed(result: Result) -> None:
+    for kind, choices in result.items():
+        if kind == "settings":
+            rows = [(one["name"], one["default"], setting_help(one)) for one in choices]
+            table(("Setting", "Default", ""), rows, numbers_from=3)
+            say("Defaults follow the data and the protocol. These are for ten colour classes of 32 px.")
+        else:
+            table((kind.capitalize(), ""), [(one["name"], one["help"]) for one in choices], numbers_from=2)
+
+
+def setting_help(setting: Result) -> str:
+    return setting["help"] + (f" One of {', '.join(setting['values'])}." if "values" in setting else "")

@@ -1,5 +1,6 @@
 """The error that users can act on."""
 
+import re
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from itertools import islice
@@ -7,10 +8,26 @@ from numbers import Integral
 from typing import TypeVar
 
 T = TypeVar("T")
+_SWITCHES = "boost|overwrite|growing|dry-run|held-out|zca|check"
+_NAMED = "method|form|init|preset|protocol|device"
+_OTHERS = "time|steps|test|size|ipc|bytes|epsilon|delta|network|stages|lira|lr|classes|data|memory"
 
 
 class InputError(ValueError):
     """Bad data or settings. The message names the cause and the remedy."""
+
+
+def in_python(message: str) -> str:
+    """Messages name the command's options. This gives the arguments that stand for them."""
+    for option, argument in (
+        (rf"--(no-)?({_SWITCHES})", lambda found: f"{found[2].replace('-', '_')}={not found[1]}"),
+        (rf"--({_NAMED}) (?!out\b|or\b|and\b|to\b)([a-z][a-z-]*)", r'\1="\2"'),
+        (r"--set (\w+)=([\w.+-]*\w)", r'set={"\1": \2}'),
+        (rf"--({_OTHERS}) (DATA|\d+)", r"\1=\2"),
+        (rf"--({_NAMED}|{_OTHERS})", r"`\1`"),
+    ):
+        message = re.sub(rf"(?<![^\s(]){option}(?![\w/-]|\.\w)", argument, message)
+    return message
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -27,6 +27,9 @@ class Split(Dataset[tuple[Tensor, int]]):
     def __getitem__(self, index: int) -> tuple[Tensor, int]:
         return self.images(torch.tensor([int(index)]))[0], int(self.labels[index])
 
+    def __repr__(self) -> str:
+        return f"Split({len(self):,} images of shape {list(self.shape)}, {len(self.classes):,} classes)"
+
     def images(self, index: Tensor, device: torch.device | None = None) -> Tensor:
         """Return [n, C, H, W] for a vector of indices."""
         stored = torch.from_numpy(self.part.stored(index.numpy(), self.shape[0]))

@@ -42,7 +42,7 @@ def settle(pixels: np.ndarray, split: str) -> Scale:
     low, high = float(lows[sound].min()), float(highs[sound].max())
     for row in strays:
         pixels[row] = pixels[row].clip(low, high)
-    white = _white(pixels.dtype, usual_low, high if far[sound].any() else usual_high)
+    white = white_of(pixels.dtype, usual_low, high if far[sound].any() else usual_high)
     _check_one_scale(np.where(sound, highs, np.nan), white, pixels.dtype, split)
     return Scale(white, _range(low / white, high / white, pixels.dtype), sum(strays.values()))
 
@@ -100,7 +100,7 @@ def _usual(lows: np.ndarray, highs: np.ndarray) -> tuple[float, float]:
     return float(np.sort(lows)[ignored]), float(np.sort(highs)[-1 - ignored])
 
 
-def _white(dtype: np.dtype, low: float, high: float) -> float:
+def white_of(dtype: np.dtype, low: float, high: float) -> float:
     """Floats that plainly count levels up to 255 or 65535 are scaled as integers are."""
     if dtype.kind != "f":
         return float(np.iinfo(dtype).max)

@@ -26,9 +26,10 @@ class Headless(nn.Module):
         super().__init__()
         head = _find_head(model.eval(), images)
         self.model = model
-        for path, layer in list(self.named_modules(remove_duplicate=False)):
-            if layer is head:
-                self.set_submodule(path, _Exit())
+        self.head_has_bias = head is None or head.bias is not None
+        self.head_paths = [path for path, layer in self.named_modules(remove_duplicate=False) if layer is head]
+        for path in self.head_paths:
+            self.set_submodule(path, _Exit())
 
     def forward(self, x: Tensor) -> Tensor:
         x = x.float() if x.dtype == torch.bfloat16 else x  # Layers that autocast leaves alone expect float32.

@@ -58,7 +58,8 @@ def own_network(
     with suppress(RuntimeError, TypeError):  # Not every model can be copied; one with weight_norm cannot.
         model = copy.deepcopy(model)  # The factory may hand out layers that the user still holds.
     try:
-        network = Network(Headless(model.cpu(), _trial_images(shape)), initialise, shape, classes, width=64)
+        network = Network(body := Headless(model.cpu(), _trial_images(shape)), initialise, shape, classes, width=64)
+        network.head = nn.Linear(network.head.in_features, classes, body.head_has_bias)
         network.users_own = True
         return _in_fastest_mode(network, shape, hardware)
     except Exception as error:

@@ -17,9 +17,9 @@ def data_url(png: bytes) -> str:
     return "data:image/png;base64," + base64.b64encode(png).decode()
 
 
-def thumbnail(image: Tensor) -> str:
+def thumbnail(image: Tensor, side: int = _MOST_SIDE) -> str:
     picture = to_picture(image)
-    picture.thumbnail((_MOST_SIDE, _MOST_SIDE))
+    picture.thumbnail((side, side))
     return data_url(png_bytes(picture))
 
 
@@ -67,7 +67,7 @@ def confusion_map(counts: Sequence[Sequence[float]] | None, classes: Sequence[st
     }
 
 
-def stage_lines(scores: Mapping[str, Sequence[Mapping[str, Any]]]) -> dict[str, Any]:
+def stage_lines(scores: Mapping[str, Sequence[Mapping[str, Any]]], counts: Sequence[int]) -> dict[str, Any]:
     """Each memory's accuracy by stage as (x, y, spread) in a box 100 units square, which spans `low` to 100%."""
     low = max(0, math.floor(10 * min(s["accuracy"] - s["std"] for stages in scores.values() for s in stages)) / 10)
     scale = 100 / (1 - (low := min(low, 0.9)))
@@ -77,4 +77,27 @@ def stage_lines(scores: Mapping[str, Sequence[Mapping[str, Any]]]) -> dict[str, 
         ]
         for name, stages in scores.items()
     }
-    return {"low": low, "lines": lines}
+    every = 1 + len(counts) // 11
+    ticks = [(100 * (i + 0.5) / len(counts), f"{count:,}") for i, count in enumerate(counts) if (i + 1) % every == 0]
+    return {"low": low, "high": 1.0, "lines": lines, "ceiling": None, "ticks": ticks}
+
+
+def size_lines(rows: Sequence[Mapping[str, Any]], full: Mapping[str, Any]) -> dict[str, Any]:
+    """Accuracy against the logarithm of size, as (x, y, spread) in a box 100 units square from `low` to `high`."""
+    scores: dict[str, dict[int, Mapping[str, Any]]] = {}
+    for row in rows:
+        scores.setdefault(f"{row['method']}, {row['form']}", {})[row["ipc"] or row["bytes"]] = row
+    for title, key in (("picked by a selector", "selector"), ("picked at random", "random")):
+        scores[title] = {row["ipc"] or row["bytes"]: row[key] for row in reversed(rows)}
+    sizes = sorted(scores["picked at random"])
+    means = [full["mean"], *(score["mean"] for line in scores.values() for score in line.values())]
+    low, high = min(math.floor(10 * min(means)), 9) / 10, math.ceil(10 * max(means)) / 10
+    scale, span = 100 / max(high - low, 0.1), math.log(sizes[-1] / sizes[0]) or 1
+    across = {size: 6 + 88 * math.log(size / sizes[0]) / span for size in sizes}
+    lines = {
+        name: [(across[size], 100 - scale * (s["mean"] - low), scale * s["std"]) for size, s in sorted(line.items())]
+        for name, line in scores.items()
+    }
+    ceiling = 100 - scale * (full["mean"] - low)
+    ticks = [(x, f"{size:,}") for size, x in across.items()]
+    return {"low": low, "high": low + 100 / scale, "lines": lines, "ceiling": ceiling, "ticks": ticks}

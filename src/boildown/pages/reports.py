@@ -14,7 +14,7 @@ from boildown.pages import charts
 from boildown.sets.distilled import DistilledSet
 from boildown.sets.record import RunRecord
 
-_MOST_CLASSES, _MOST_IMAGES = 100, 10
+_MOST_CLASSES, _MOST_IMAGES, _FEW_IMAGES = 100, 10, 30
 
 
 @cache
@@ -41,10 +41,11 @@ def reproducing_command(run: RunRecord, shape: Sequence[int], privacy: Mapping[s
 
 def _strips(small: DistilledSet, starts: Sequence[Tensor] | None) -> list[dict[str, Any]]:
     images, (low, high) = small.on_unit_scale(), small.pixel_range
+    side = 224 if len(small) <= _FEW_IMAGES else 96  # The page stays small enough to send.
     return [
         {
             "name": name,
-            "result": [charts.thumbnail(image) for image in images[small.labels == c][:_MOST_IMAGES]],
+            "result": [charts.thumbnail(image, side) for image in images[small.labels == c][:_MOST_IMAGES]],
             "start": [charts.thumbnail((image - low) / (high - low)) for image in starts[c][:_MOST_IMAGES]]
             if starts
             else [],
@@ -94,7 +95,9 @@ def set_page(
 
 
 def comparison_page(comparison: Mapping[str, Any], grids: Mapping[str, str]) -> str:
-    return _templates().get_template("comparison.html.jinja").render(title="Comparison", grids=grids, **comparison)
+    plot = comparison["full"] and charts.size_lines(comparison["results"], comparison["full"])
+    page = _templates().get_template("comparison.html.jinja")
+    return page.render(title="Comparison", grids=grids, plot=plot, **comparison)
 
 
 def audit_page(
@@ -111,4 +114,9 @@ def audit_page(
 
 def continual_page(result: Mapping[str, Any], scores: Mapping[str, Sequence[Mapping[str, Any]]]) -> str:
     page = _templates().get_template("continual.html.jinja")
-    return page.render(title="Continual learning", scores=scores, plot=charts.stage_lines(scores), **result)
+    return page.render(
+        title="Continual learning",
+        scores=scores,
+        plot=charts.stage_lines(scores, [stage["classes"] for stage in result["stages"]]),
+        **result,
+    )

@@ -1,4 +1,4 @@
-"""A comparison as rows: one for each method and form, and as CSV one for each cell."""
+"""A comparison as rows: one for each method, form and size, and as CSV one for each cell."""
 
 import csv
 import io
@@ -13,23 +13,26 @@ Cell = Mapping[str, Any]
 
 
 def ranked_rows(cells: Sequence[Cell]) -> list[dict[str, Any]]:
-    """Pool the seeds of each method and form, best first."""
+    """Pool the seeds of each method, form and size, best first."""
     groups = defaultdict(list)
     for cell in cells:
         if not cell["error"]:
-            groups[cell["method"], cell["form"]].append(cell)
+            groups[cell["method"], cell["form"], cell["ipc"], cell["bytes"]].append(cell)
     rows = [
         {
             "method": method,
             "form": form,
+            "ipc": ipc,
+            "bytes": size,
             "cell": group[0]["name"],
             "seeds": len(group),
             **pooled([cell["score"] for cell in group]),
             "random": pooled([cell["score"]["random"] for cell in group]),
+            "selector": pooled([cell["score"]["selector"] for cell in group]),
             "seconds": statistics.fmean(cell["seconds"] for cell in group),
             "stored_values": group[0]["stored_values"],
         }
-        for (method, form), group in groups.items()
+        for (method, form, ipc, size), group in groups.items()
     ]
     return sorted(rows, key=lambda row: -row["mean"])
 
@@ -38,7 +41,7 @@ def as_csv(cells: Sequence[Cell], classes: Sequence[str]) -> str:
     """Users' text always follows words of ours, so a spreadsheet never takes it for a formula."""
     file = io.StringIO()
     writer = csv.writer(file)
-    plain = ("method", "form", "seed", "seconds", "steps", "examples", "stored_values")
+    plain = ("method", "form", "seed", "seconds", "steps", "examples", "stored_values", "ipc", "bytes")
     writer.writerow(
         [*plain, "mean", "std", "balanced", "random", "error", *(f"accuracy of {name}" for name in classes)]
     )

@@ -10,16 +10,18 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.utils.data import Dataset
 
 from boildown.core import tensorfile
+from boildown.core.display import public
 from boildown.core.errors import InputError, is_out_of_memory
 from boildown.core.files import PathLike, claim_output, digest
 from boildown.core.hardware import Hardware
 from boildown.core.protocol import Protocol, Sizes, named
 from boildown.core.randomness import stream
 from boildown.core.recipe import Recipe
+from boildown.core.summary import Summary
 from boildown.core.task import Batch, NetworkFactory, Shape, centred_targets
 from boildown.data.limits import FREE_EXPANSION, MAX_EXPANSION
 from boildown.networks.catalogue import resolve_network
@@ -30,7 +32,8 @@ from boildown.sets.record import RunRecord
 from boildown.sets.soundness import MALFORMED, Unsound, check_set, check_storage
 from boildown.sets.storage import Piece, Storage
 from boildown.sets.upgrades import from_format_1
-from boildown.training.model import Classifier, train_model
+from boildown.training.classifier import Classifier
+from boildown.training.model import temperature, train_model
 from boildown.training.preparation import Preparation, prepare
 
 log = logging.getLogger(__name__)
@@ -58,7 +61,7 @@ class DistilledSet(Dataset[tuple[Tensor, int]]):
     storage: Storage | None = None  # The codes in fewer bytes. It is ignored once it no longer gives the images.
 
     # Facts about the run that made the set. They are not saved.
-    summary: dict[str, Any] = field(default_factory=dict)
+    summary: Summary = field(default_factory=lambda: Summary())
     indices: Tensor | None = None  # For a selector, the rows that it picked.
     weights: Tensor | None = None  # And their weights, which estimate a mean over the training split.
 
@@ -136,10 +139,11 @@ class DistilledSet(Dataset[tuple[Tensor, int]]):
         targets = centred_targets(labels, len(self.classes)) if protocol.hard_labels else self.targets.to(device)
         return Batch.of(preparation(protocol.as_kept(self.images, self.pixel_range).to(device)), labels, targets)
 
-    def fit(self, network: str | NetworkFactory | None = None, *, seed: int = 0, device: str = "auto") -> nn.Module:
+    @public
+    def fit(self, network: str | NetworkFactory | None = None, *, seed: int = 0, device: str = "auto") -> Classifier:
         """Train the network that the set was made for, or `network` in its place, by the set's protocol.
 
-        The result takes plain [n, C, H, W] images and gives scores.
+        The result has `predict` and `predict_proba` for images of any kind, and `save`.
         """
         protocol = as_set(self).protocol
         factories: dict[str, NetworkFactory] = {}
@@ -149,10 +153,11 @@ class DistilledSet(Dataset[tuple[Tensor, int]]):
         hardware = Hardware.detect(device)
         log.info("Training on %s.", hardware.describe())
         preparation = prepare(protocol, Whitening(self.whitening), self.pixel_range, hardware, factories)
-        take, rng = self.batch(preparation, protocol).__getitem__, stream(seed, "fit")
-        model = train_model(protocol, take, len(self), len(self.classes), hardware, rng, factories)
-        return Classifier(preparation, model)
+        examples, rng = self.batch(preparation, protocol), stream(seed, "fit")
+        model = train_model(protocol, examples.__getitem__, len(self), len(self.classes), hardware, rng, factories)
+        return Classifier(preparation, model, self.classes, self.shape, self.pixel_range, temperature(model, examples))
 
+    @public
     def save(self, path: PathLike, *, overwrite: bool = True) -> None:
         """Write one safetensors file, atomically."""
         as_set(self)

@@ -1,5 +1,7 @@
 """Train one network as a protocol says. `fit()`, every score and the audit get their networks here."""
 
+import math
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
@@ -13,10 +15,12 @@ from boildown.networks.catalogue import build_network
 from boildown.networks.network import Network
 from boildown.ops.ridge import ridge_weights
 from boildown.ops.whitening import Whitening
-from boildown.training.preparation import Backbone, Preparation
 from boildown.training.trainer import Trainer
 
 _KRR_RIDGE = 1e-6
+_MOST_SCORED = 1000
+# The log-odds that a model gets to give its own examples. Its confidence on real ones is then near its accuracy.
+_LEAD = 4.5
 _NEVER = -1e4
 _MOST_MEASURED = 8192  # Examples that settle a channel's mean and deviation.
 
@@ -67,8 +71,17 @@ def train_model(
     if protocol.ridge_head:
         examples = standardised(torch.arange(count))
         network.head.weight.copy_(ridge_weights(network.embed(examples.x), examples.target, _KRR_RIDGE).T)
-        network.head.bias.zero_()
+        if network.head.bias is not None:
+            network.head.bias.zero_()
     return Model(standardise, network, trainer.untrained)
+
+
+@torch.no_grad()
+def temperature(model: Model, examples: Batch) -> float:
+    """What to divide scores by before a softmax, judged from the set alone, since its file holds no real image."""
+    scores = model(examples.x[torch.arange(0, len(examples), 1 + len(examples) // _MOST_SCORED)])
+    lead = float((scores.amax(1) - scores.median(1).values).mean())
+    return max(lead, 1e-6) / (_LEAD + math.log(scores.shape[1]))
 
 
 def _regress(head: nn.Linear, examples: Batch, penalty: float) -> None:
@@ -79,26 +92,10 @@ def _regress(head: nn.Linear, examples: Batch, penalty: float) -> None:
     head.bias.fill_(_NEVER)[present] = 0
     if len(present) > 1:
         fitted = LogisticRegression(C=1 / penalty, max_iter=2000)
-        fitted.fit(examples.x.flatten(1).cpu().double().numpy(), examples.label.cpu().numpy())
+        with warnings.catch_warnings():  # It takes one example for each class as a sign of a mistake.
+            warnings.filterwarnings("ignore", "The number of unique classes")
+            fitted.fit(examples.x.flatten(1).cpu().double().numpy(), examples.label.cpu().numpy())
         rows = present[-len(fitted.coef_) :]  # Of two classes, only the second gets a score.
         head.weight[rows], head.bias[rows] = (
             torch.tensor(part).to(head.bias) for part in (fitted.coef_, fitted.intercept_)
         )
-
-
-class Classifier(nn.Module):
-    """A model behind its preparation: [n, C, H, W] images in [0, 1] to [n, classes] scores."""
-
-    def __init__(self, preparation: Preparation, model: Model) -> None:
-        super().__init__()
-        self.preparation, self.model = preparation, model
-        model.network.requires_grad_(True)
-        for module in self.modules():
-            if isinstance(module, Network):
-                module.bf16 = False  # The model may move to a machine without it.
-            elif isinstance(module, Backbone):
-                module.describer = None
-        self.eval()
-
-    def forward(self, images: Tensor) -> Tensor:
-        return self.model(self.preparation(images.to(self.model.network.head.weight))).to(images.device)

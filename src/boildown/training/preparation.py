@@ -65,7 +65,8 @@ class Backbone(Preparation):
         if self.describer:
             return onto(self.describer.features(images), self.device)[..., None, None]
         low, high = self.pixel_range
-        features = [self.model((chunk - low) / (high - low)) for chunk in images.split(_CHUNK)]
+        chunks = [images] if torch.compiler.is_exporting() else images.split(_CHUNK)
+        features = [self.model((chunk - low) / (high - low)) for chunk in chunks]
         return functional.normalize(torch.cat(features))[..., None, None]
 
     def inputs_of(self, split: Split) -> Lookup:

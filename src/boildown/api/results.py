@@ -1,0 +1,306 @@
+"""What the public functions return: the objects that `--json` prints. Accuracies are fractions."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, NotRequired, Required, TypedDict, TypeVar, cast
+
+from boildown.core.summary import Measure, Outcome, Privacy
+
+T = TypeVar("T")
+Setting = bool | int | float | str
+
+
+class _Shown(dict[str, Any]):
+    """A dict that shows its verdict and plain values, and only the size of its tables."""
+
+    kind = ""
+
+    def __repr__(self) -> str:
+        return f"{self.kind}({', '.join(f'{key}={_brief(value)}' for key, value in self.items())})"
+
+    def _repr_pretty_(self, printer: Any, _: bool) -> None:
+        printer.text(repr(self))
+
+
+def _brief(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.4g}"
+    if isinstance(value, dict) and "mean" in value:
+        return f"{{'mean': {value['mean']:.4g}, ...}}"
+    if isinstance(value, dict | list) and len(repr(value)) > 100:
+        return f"<{type(value).__name__} of {len(value)}>"
+    return repr(value)
+
+
+def shown(kind: type[T], values: Mapping[str, Any]) -> T:
+    result = _Shown(values)
+    result.kind = kind.__name__
+    return cast(T, result)
+
+
+class Score(TypedDict):
+    mean: float
+    std: float
+    runs: int
+    accuracies: list[float]
+    balanced: float
+    balanced_accuracies: list[float]
+    per_class: dict[str, float]
+
+
+class Ceiling(Score):
+    epochs: int
+
+
+class NetworkScore(Score):
+    network: str
+    protocol: str
+    confusion: list[list[float]] | None
+    random: Score | None
+    selector: Score | None
+    full: Ceiling | None
+    improvement_over_random: float | None
+    hard_label_recovery: float | None
+
+
+class SelectorScore(Score):
+    name: str
+    networks: list[str]
+
+
+class Overall(Score):
+    random: NotRequired[Score]
+    selector: NotRequired[SelectorScore]
+
+
+class _Judged(TypedDict):
+    verdict: str
+    outcome: Outcome
+    judged_by: Measure
+
+
+class Evaluation(TypedDict):
+    """The verdict is there if the baseline was scored."""
+
+    results: list[NetworkScore]
+    overall: Overall
+    test_images: int
+    verdict: NotRequired[str]
+    outcome: NotRequired[Outcome]
+    judged_by: NotRequired[Measure]
+
+
+class DryRun(TypedDict):
+    dry_run: Literal[True]
+    path: str | None
+    steps: int
+    seconds: float
+    seconds_per_step: float
+    examples: int
+    stored_values: int
+    memory_bytes: int
+    disk_bytes: int
+    file_bytes: int
+
+
+class Exported(TypedDict):
+    path: str
+    examples: int
+    dropped: list[str]
+    card: NotRequired[str]
+
+
+Prediction = TypedDict("Prediction", {"file": str, "class": str, "probability": float})
+
+
+class Predictions(TypedDict):
+    path: str | None
+    predictions: list[Prediction]
+
+
+class Choice(TypedDict):
+    name: str
+    help: str
+    default: NotRequired[Setting]
+    values: NotRequired[list[str]]
+
+
+Interval = list[float]
+Attack = TypedDict(
+    "Attack",
+    {
+        "auc": float,
+        "auc_interval": Interval,
+        "auc_margin": float,
+        "beats_chance": bool,
+        "tpr_at_1pct_fpr": float | None,
+        "tpr_at_1pct_fpr_interval": Interval | None,
+        "tpr_at_0.1pct_fpr": float | None,
+        "tpr_at_0.1pct_fpr_interval": Interval | None,
+        "reference_auc": NotRequired[float | None],
+        "leaks": bool,
+    },
+)
+
+
+class StartingPoints(TypedDict):
+    members: int
+    attacks: dict[str, Attack]
+
+
+class Control(TypedDict):
+    attacks: dict[str, Attack]
+    caught: bool
+    near_copies: NotRequired[int]
+    examples: NotRequired[int]
+    members: NotRequired[int]
+    non_members: NotRequired[int]
+    accuracy: NotRequired[float]
+
+
+class Audit(TypedDict):
+    verdict: str
+    leak: bool
+    advice: str
+    findings: list[str]
+    other_findings: list[str]
+    near_copies: int
+    attacks: dict[str, Attack]
+    starting_points: StartingPoints | None
+    controls: dict[str, Control]
+    examples: int
+    members: int
+    non_members: int
+    training_images: int
+    own_members: int | None
+    accuracy: float
+    protocol: str
+    lira_runs: int
+    path: NotRequired[str | None]
+
+
+class Report(TypedDict):
+    """With data, it also has what `evaluate` returns."""
+
+    path: str
+    verdict: str
+    audit: Audit | None
+    results: NotRequired[list[NetworkScore]]
+    overall: NotRequired[Overall]
+    test_images: NotRequired[int]
+    outcome: NotRequired[Outcome]
+    judged_by: NotRequired[Measure]
+    training_counts: NotRequired[list[int]]
+
+
+class Row(Score):
+    method: str
+    form: str
+    ipc: int | None
+    bytes: int | None
+    cell: str
+    seeds: int
+    random: Score
+    selector: Score
+    seconds: float
+    stored_values: int
+
+
+class Cell(TypedDict):
+    """One that failed has its `error`, and lacks what it did not reach."""
+
+    name: str
+    method: str
+    form: str
+    seed: int
+    ipc: int | None
+    bytes: int | None
+    error: str | None
+    seconds: NotRequired[float]
+    steps: NotRequired[int]
+    examples: NotRequired[int]
+    stored_values: NotRequired[int]
+    score: NotRequired[Overall]
+    repeats: NotRequired[list[Score]]
+
+
+class Comparison(TypedDict):
+    path: str
+    verdict: str
+    outcome: Outcome
+    judged_by: NotRequired[Measure]
+    ipc: int | list[int] | None
+    bytes: NotRequired[int | list[int]]
+    time: float | None
+    steps: int | None
+    preset: str
+    protocol: str
+    runs: int
+    test_images: int
+    results: list[Row]
+    cells: list[Cell]
+    full: Ceiling | None
+
+
+class StageScore(TypedDict):
+    accuracy: float
+    std: float
+    accuracies: list[float]
+    balanced: float
+    balanced_accuracies: list[float]
+
+
+class Stage(StageScore):
+    classes: int
+    random: StageScore
+    herding: StageScore
+
+
+class Continual(_Judged):
+    path: str | None
+    method: str
+    ipc: int
+    protocol: str
+    stages: list[Stage]
+    orders: list[list[list[str]]]
+
+
+class Contents(TypedDict, total=False):
+    """What `inspect` finds. `kind` is "set" for a set."""
+
+    kind: Required[str]
+    classes: Required[list[str]]
+    shape: Required[list[int]]
+    # Of a dataset.
+    splits: dict[str, dict[str, int]]
+    held_out: bool
+    held_out_files: list[str]
+    groups: dict[str, dict[str, int]]
+    overlap: int
+    skipped: int
+    skipped_by_reason: dict[str, int]
+    resized_from: str | None
+    notes: list[str]
+    cached_bytes: int
+    # Of a set.
+    format_version: int
+    bytes: int
+    examples: int
+    per_class: dict[str, int]
+    stored_values: int
+    learned_labels: bool
+    privacy: Privacy | None
+    protocol: str
+    recipe: dict[str, Setting]
+    method: str
+    form: str
+    preset: str
+    ipc: int
+    seed: int
+    steps: int
+    time: float | None
+    growing: bool
+    starts: int
+    settings: dict[str, Setting]
+    changed: list[str]
+    source_bytes: int
+    parts: list[dict[str, Any]]

@@ -1,0 +1,135 @@
+"""The model that `fit` gives, and `predict`."""
+
+import csv
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tiny_models
+import torch
+from PIL import Image
+from samples import class_folders, patterns, rng
+from torch import nn
+
+import boildown
+from boildown.networks.catalogue import ARCHITECTURES
+
+
+def briefly(small, steps=40):
+    return replace(small, protocol=small.protocol.abridged(len(small)).shortened(steps, len(small)))
+
+
+@pytest.fixture(scope="module")
+def model(whitened):
+    return briefly(whitened).fit()
+
+
+def test_every_kind_of_image_gets_the_answer_that_the_readers_copy_gets(model):
+    large = np.asarray(Image.fromarray(patterns([1, 1])[0][1]).resize((60, 40)))
+    Image.fromarray(large).save("large.png")
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(large).rotate(90, expand=True).save("sideways.png", exif=exif)
+    read = boildown.read(([Image.fromarray(large)] * 2, [0, 1]), size=8).train[0][0]
+    wanted = (model(read[None]) / model.temperature).softmax(1).detach().numpy()
+    planes, opaque = torch.tensor(large).permute(2, 0, 1), np.dstack([large, np.full((40, 60), 255, np.uint8)])
+    kinds = ["large.png", Path("sideways.png"), Image.fromarray(large), large, opaque, planes, planes / 255]
+    kinds += [large.astype(np.float64), large.astype(np.int64), large.astype(np.uint16) * 257]
+    for given in (*kinds, large[None], iter(kinds)):
+        assert np.abs(model.predict_proba(given) - wanted).max() < 0.02
+    assert model.predict(kinds) == [model.classes[wanted.argmax()]] * len(kinds) and model.predict([]) == []
+
+
+def test_grey_sets_take_colour_flat_rows_and_batches():
+    images, labels = patterns([20, 20], (8, 8))
+    model = briefly(boildown.distill((images, labels), ipc=5, method="random", check=False)).fit()
+    for given in (images, images.reshape(40, 64), images[..., None].repeat(3, 3), list(images)):
+        assert model.predict(given) == list(map(str, labels))
+    with pytest.raises(boildown.InputError, match="three grey images or one in colour"):
+        model.predict(images[:3])
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ("missing.png", "missing.png"),
+        (5, "int is not an image"),
+        ([None], "not an image"),
+        (np.full((8, 8), np.nan), "NaN"),
+    ],
+)
+def test_what_is_no_image_is_refused(model, given, message):
+    with pytest.raises(boildown.InputError, match=message):
+        model.predict(given)
+
+
+def test_calling_the_model_on_a_picture_points_to_predict(model):
+    with pytest.raises(boildown.InputError, match="Use predict"):
+        model(Image.new("RGB", (8, 8)))
+
+
+@pytest.mark.parametrize("protocol", ["plain", "quick"])
+def test_confidence_is_near_accuracy_whatever_the_loss(protocol):
+    digits = boildown.read("digits")
+    model = briefly(boildown.distill(digits, ipc=2, method="kmeans", protocol=protocol, check=False), 150).fit()
+    probabilities = model.predict_proba(next(digits.test.chunks()))
+    accuracy = (probabilities.argmax(1) == digits.test.labels.numpy()).mean()
+    assert abs(probabilities.max(1).mean() - accuracy) < 0.15 and np.allclose(probabilities.sum(1), 1, atol=1e-5)
+
+
+@pytest.mark.parametrize("network", ["vgg", "convnet", "conv-bn", "backbone"])
+def test_a_saved_model_gives_the_same_scores_for_any_batch(whitened, network, tmp_path):
+    assert network == "backbone" or network in ARCHITECTURES
+    network = f"hf:{tiny_models.vit(tmp_path / 'tiny')}" if network == "backbone" else network
+    model = briefly(whitened, 2).fit(network)
+    model.save("model.pt2")
+    loaded = torch.export.load("model.pt2").module()
+    for count in (1, 37):
+        images = torch.rand(count, 3, 8, 8, generator=rng())
+        torch.testing.assert_close(loaded(images), model(images), atol=1e-4, rtol=1e-4)
+    assert str(Path(boildown.__file__).parent).encode() not in Path("model.pt2").read_bytes()
+
+
+def test_a_saved_model_loads_without_boildown(model):
+    model.save("model.pt2")
+    script = (
+        "import json, sys, torch; sys.modules['boildown'] = None; about = {'about.json': ''};"
+        "model = torch.export.load('model.pt2', extra_files=about).module();"
+        "print(json.loads(about['about.json'])['classes'][model(torch.ones(1, 3, 8, 8)).argmax()])"
+    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    assert done.stdout.split() == model.predict(torch.ones(3, 8, 8))
+
+
+class Mine(nn.Module):
+    def __init__(self, bias=True):
+        super().__init__()
+        self.last, self.first, self.norm = nn.Linear(144, 3, bias), nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4)
+
+    def forward(self, x):
+        return self.last(self.norm(self.first(x)).relu().flatten(1))
+
+
+@pytest.mark.parametrize("bias", [True, False])
+def test_trained_weights_load_into_the_users_own_class(small, toy, bias, model):
+    trained, mine, images = briefly(small).fit(lambda: Mine(bias)), Mine(bias), next(toy.test.chunks())
+    mine.load_state_dict(trained.own_network().state_dict())
+    torch.testing.assert_close(mine.eval()(trained.prepare(images)), trained(images), atol=1e-4, rtol=1e-4)
+    with pytest.raises(boildown.InputError, match="network of your own"):
+        model.own_network()
+
+
+def test_the_command_prints_answers_or_writes_them_as_text(command):
+    class_folders("data", ["=1+1", "cat"], each=10)
+    Path("data/cat/notes.txt").write_text("not a picture")
+    briefly(boildown.distill("data", ipc=4, method="random", check=False)).save("set.safetensors")
+    assert "019.png: cat (" in command("predict", "set.safetensors", "data/cat/019.png")
+    found = command("predict", "set.safetensors", "data", "-o", "answers.csv", "--json")["predictions"]
+    assert [row["class"] for row in found] == ["=1+1"] * 10 + ["cat"] * 10
+    rows = list(csv.DictReader(Path("answers.csv").read_text("utf-8-sig").splitlines()))
+    assert rows[0]["class"] == "'=1+1" and float(rows[0]["probability"]) == round(found[0]["probability"], 4)
+    assert "no file or folder" in command("predict", "set.safetensors", "nothing.png", code=2)
+    assert "already exists" in command("predict", "set.safetensors", "data", "-o", "answers.csv", code=2)
