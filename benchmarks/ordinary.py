@@ -93,4 +93,19 @@ def accuracy(options: Namespace, scratch: Path) -> None:
     publish("accuracy", ("Data", "Yards", "Seconds", "Steps", "Accuracy"), rows)
 
 
-BENCHMARKS = {"ordinary": ordinary, "accuracy": accuracy}
+def confidence(options: Namespace, scratch: Path) -> None:
+    """How sure `predict_proba` is, beside how often it is right."""
+    rows = []
+    for name, source in (("Digits", "digits"), ("Fashion-MNIST", options.fashion), ("CIFAR-10", options.cifar)):
+        data = boildown.read(source)
+        test = data.test.subset(data.test.spread(2000))
+        for protocol in ("plain", "quick"):
+            model = boildown.distill(data, steps=100, protocol=protocol, check=False).fit()
+            found = torch.from_numpy(model.predict_proba(torch.cat(list(test.chunks())))).max(1)
+            rows.append(
+                (name, protocol, *(f"{x.float().mean():.0%}" for x in (found.values, found.indices == test.labels)))
+            )
+    publish("confidence", ("Data, 100 steps", "Protocol", "Mean probability", "Accuracy"), rows)
+
+
+BENCHMARKS = {"ordinary": ordinary, "confidence": confidence, "accuracy": accuracy}

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 
 import boildown
 from benchmarks import probes
@@ -108,4 +109,19 @@ def photos(options: Namespace, scratch: Path) -> None:
     publish("tuning", ("The set", "Random photos, three draws"), [flowers.fine_tuning(2)])
 
 
-BENCHMARKS = {"photos": photos}
+def crowd(options: Namespace, scratch: Path) -> None:
+    """The peak memory of a short run on generated photos, and on ten times as many."""
+    rows, rng = [], np.random.default_rng(0)
+    for count in (2000, 20_000):
+        for i in range(count):
+            (folder := scratch / str(count) / str(i % 2)).mkdir(parents=True, exist_ok=True)
+            Image.fromarray(rng.integers(256, size=(12, 12, 3), dtype=np.uint8)).resize((224, 224)).save(
+                folder / f"{i}.jpg"
+            )
+        arguments = "-o", scratch / f"{count}.safetensors", "--ipc", 4, "--time", 30, "--no-check"
+        run = command("distill", scratch / str(count), *arguments, env={"BOILDOWN_CACHE": str(scratch / "cache")})
+        rows.append((f"{count:,}", f"{run['peak_gb']:.2f}"))
+    publish("crowd", ("Photos", "Peak GB"), rows)
+
+
+BENCHMARKS = {"photos": photos, "crowd": crowd}

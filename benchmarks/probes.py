@@ -1,5 +1,6 @@
 """What a stranger does with a folder of photos and a pretrained model. Nothing here comes from boildown."""
 
+import warnings
 from functools import cache
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from transformers import AutoImageProcessor, AutoModel, AutoModelForImageClassif
 
 _BF16 = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 _TUNING_STEPS = 50
+warnings.filterwarnings("ignore", "The number of unique classes")
 
 
 @cache

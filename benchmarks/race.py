@@ -1,9 +1,9 @@
-"""How soon the fast preset reaches FRePo's published accuracy, and what more time buys."""
+"""How soon the fast preset reaches FRePo's published accuracy."""
 
 from argparse import Namespace
 from pathlib import Path
 
-from benchmarks.harness import DOCS, command, percent, publish, yard
+from benchmarks.harness import command, percent, publish, yard
 
 
 def _scored(data: str, path: Path, *arguments: object, device: str = "cpu") -> tuple[dict, dict]:
@@ -36,25 +36,4 @@ def race(options: Namespace, scratch: Path) -> None:
     publish("race", ("Data", "ipc", "Yards", "Seconds", "Steps", "`quick`", "`frepo`", "Published"), rows, device)
 
 
-def curve(options: Namespace, scratch: Path) -> None:
-    """Accuracy against time on CIFAR-10 at ipc 10, for both presets. Draws docs/race.png."""
-    from matplotlib.figure import Figure
-
-    lengths, rows = (3, 12, 50), []
-    figure = Figure(figsize=(6, 3.4), layout="constrained")
-    axes = figure.subplots()
-    for preset in ("fast", "paper"):
-        arguments = (options.cifar, scratch / "set.safetensors", "--protocol", "quick", "--preset", preset, "--time")
-        scores = [_scored(*arguments, yards * yard())[1] for yards in lengths]
-        axes.plot(lengths, [100 * score["mean"] for score in scores], marker="o", label=f"--preset {preset}")
-        rows.append((f"`{preset}`", *map(percent, scores)))
-    axes.set(title="CIFAR-10, ipc 10", xlabel="Time, yards", ylabel="Accuracy under quick, %", xscale="log")
-    axes.set_xticks(lengths, map(str, lengths))
-    axes.minorticks_off()
-    axes.grid(alpha=0.3)
-    axes.legend()
-    figure.savefig(DOCS / "race.png", dpi=100)
-    publish("curve", ("Preset", *(f"{yards} yards" for yards in lengths)), rows)
-
-
-BENCHMARKS = {"race": race, "curve": curve}
+BENCHMARKS = {"race": race}

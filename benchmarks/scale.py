@@ -1,4 +1,4 @@
-"""Kills, several processes, large inputs and dry runs."""
+"""Kills, several processes and large inputs."""
 
 import json
 import random
@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.generated import idx_header
-from benchmarks.harness import command, measured, publish
+from benchmarks.harness import measured, publish
 
 _EAGER = "import boildown.cli.main as m, boildown.engine.schedule as s; s.CHECKPOINT_SECONDS = -1; m.main()"
 
@@ -114,24 +114,4 @@ def large(options: Namespace, scratch: Path) -> None:
     publish("large", ("Images", "Classes", "ipc", "Seconds in all", "Seconds a step", "Private GiB"), rows)
 
 
-def dry(options: Namespace, scratch: Path) -> None:
-    """What --dry-run predicts, beside what the run then takes."""
-    wide = _noise(scratch / "wide.npz", 4000, 200, (48, 48, 3))
-    cases = {
-        "Fashion-MNIST, `dm`": (options.fashion, "--method", "dm", "--steps", 100),
-        "Fashion-MNIST, `paper`": (options.fashion, "--preset", "paper", "--steps", 8),
-        "digits, `mtt`": ("digits", "--method", "mtt", "--steps", 30),
-        "200 classes at 48 px": (wide, "--ipc", 5, "--steps", 8),
-    }
-    rows = []
-    for number, (name, arguments) in enumerate(cases.items()):
-        command("inspect", arguments[0], env=(cache := {"BOILDOWN_CACHE": str(scratch)}))
-        arguments = ("distill", *arguments, "--no-check", "-o", scratch / f"{number}.safetensors")
-        guess, run = command(*arguments, "--dry-run", env=cache), command(*arguments, env=cache)
-        sizes = guess["file_bytes"] / 1e6, Path(run["path"]).stat().st_size / 1e6
-        pairs = (guess["seconds"], run["seconds"]), (guess["memory_bytes"] / 1e9, run["peak_gb"]), sizes
-        rows.append((name, *(f"{predicted:.3g} / {actual:.3g}" for predicted, actual in pairs)))
-    publish("dry", ("Predicted / actual", "Seconds", "Peak GB", "File MB"), rows)
-
-
-BENCHMARKS = {"kills": kills, "ranks": ranks, "large": large, "dry": dry}
+BENCHMARKS = {"kills": kills, "ranks": ranks, "large": large}

@@ -12,8 +12,6 @@ import torch
 
 import boildown
 from benchmarks.harness import measured, publish, yard
-from boildown.api.planning import Request
-from boildown.engine.building import build
 from boildown.methods import METHODS
 
 
@@ -25,27 +23,6 @@ def selectors(options: Namespace, scratch: Path) -> None:
         times = f"{tenth['seconds']:.2f}", f"{whole['seconds']:.2f}", f"{whole['seconds'] / yard():.2f}"
         rows.append((name, *times, f"{whole['peak_gb']:.2f}"))
     publish("selectors", ("Selector", "100,000 rows, s", "A million rows, s", "Yards", "Peak GB"), rows)
-
-
-def sampler(options: Namespace, scratch: Path) -> None:
-    """What the loss sampler adds to a step, with the two samplers' steps taken in turn."""
-    data, rows = boildown.read(options.fashion), []
-    for name, method in METHODS.items():
-        if not method.gives_scores:
-            continue
-        runs = []
-        for kind in ("uniform", "loss"):
-            plan = Request.of(10, name, {"sampler": kind}, device="cpu").plan(data)
-            runs.append(build(plan, method, data))
-        times: list[list[float]] = [[], []]
-        while sum(times[0]) < 3 or len(times[0]) < 12:
-            for run, taken in zip(runs, times, strict=True):
-                start = time.perf_counter()
-                run.step(0.5)
-                taken.append(time.perf_counter() - start)
-        added = statistics.median(loss / uniform for uniform, loss in zip(*times, strict=True)) - 1
-        rows.append((name, f"{1000 * statistics.fmean(times[0]):.0f}", f"{added:+.1%}"))
-    publish("sampler", ("Method", "A step at ipc 10, ms", "With the loss sampler"), rows)
 
 
 def boost(options: Namespace, scratch: Path) -> None:
@@ -70,7 +47,7 @@ def boost(options: Namespace, scratch: Path) -> None:
     publish("boost", ("Data", "Method", "Random, uniform", "Random, loss", "Provable, uniform", "Provable, loss"), rows)
 
 
-BENCHMARKS = {"selectors": selectors, "sampler": sampler, "boost": boost}
+BENCHMARKS = {"selectors": selectors, "boost": boost}
 
 if __name__ == "__main__":
     features = torch.randn(int(sys.argv[2]), 128)

@@ -151,8 +151,8 @@ def test_the_documented_loop_gets_from_the_exported_folder_what_the_closing_chec
     data = boildown.read("digits")
     small = boildown.distill(data, ipc=3, steps=300)
     boildown.export(small, "small")
-    page = (Path(__file__).parent.parent / "docs" / "exports.md").read_text()
-    loop, scope, check = re.findall(r"```python\n(.*?)```", page, re.DOTALL)[0], {}, small.summary["check"]
+    page = (Path(__file__).parent.parent / "docs" / "stand-in.md").read_text()
+    loop, scope, check = re.findall(r"```python\n(.*?)```", page, re.DOTALL)[-1], {}, small.summary["check"]
     torch.manual_seed(0)
     exec(loop, scope)
     answers = scope["model"]((next(data.test.chunks()) - scope["mean"]) / scope["std"]).argmax(1)
