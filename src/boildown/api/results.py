@@ -26,6 +26,8 @@ def _brief(value: Any) -> str:
         return f"{value:.4g}"
     if isinstance(value, dict) and "mean" in value:
         return f"{{'mean': {value['mean']:.4g}, ...}}"
+    if isinstance(value, _Shown):
+        return f"{value.kind}(outcome={value.get('outcome')!r}, ...)"
     if isinstance(value, dict | list) and len(repr(value)) > 100:
         return f"<{type(value).__name__} of {len(value)}>"
     return repr(value)

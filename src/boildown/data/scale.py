@@ -26,7 +26,7 @@ class Scale(NamedTuple):
 
 def settle(pixels: np.ndarray, split: str) -> Scale:
     """Find the scale of writable [n, C, H, W] pixels, and clip the few values that lie far outside it."""
-    if pixels.dtype == np.uint8 and _sample(pixels).max() >= 32:
+    if pixels.dtype == np.uint8 and any(image.max() >= 32 for image in _sample(pixels)):
         return Scale(255.0, (0.0, 1.0), 0)
     lows, highs = _extremes(pixels)
     usual_low, usual_high = _usual(lows, highs)

@@ -79,7 +79,9 @@ class Painting:
         cost = painter.world.lead(lambda: self.forecast(seconds))
         steps = plan.settings.steps - painter.steps if seconds is None else (seconds - cost.studying) / cost.step
         if seconds is None:
-            expected = clock(cost.studying + steps * cost.step + cost.closing)
+            painting = steps * cost.step + cost.closing
+            studied = f", or {clock(painting)} if these photos were studied before" * bool(cost.studying)
+            expected = clock(cost.studying + painting) + studied
             log.info(
                 "Painting %d pictures will take about %s. --time sets another length.", len(painter.pictures), expected
             )
