@@ -17,7 +17,7 @@ from boildown.engine.starts import Starts
 from boildown.evaluation.scores import judge_runs, pooled, spread_of
 from boildown.evaluation.scoring import Scorer, real_sizes
 from boildown.networks.hub import Unavailable
-from boildown.networks.pretrained import from_hub, is_from_folder
+from boildown.networks.pretrained import is_from_folder, require
 from boildown.sets.distilled import DistilledSet
 
 log = logging.getLogger(__name__)
@@ -34,7 +34,7 @@ def scored_networks(protocol: Protocol) -> list[Protocol]:
         return protocol.each_network()
     for witness in [name for name in WITNESSES if name not in names][:1]:
         try:
-            from_hub(witness)()
+            require(witness)
             protocol = protocol.changed(network=",".join([*names, witness]))
         except Unavailable as error:
             log.warning("The set is scored only on models that it was made with, which flatters it. %s", error)

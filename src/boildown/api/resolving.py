@@ -16,7 +16,7 @@ from boildown.data.dataset import Data
 from boildown.inits import INITS
 from boildown.methods.cost import painting_steps
 from boildown.networks.hub import Unavailable
-from boildown.networks.pretrained import from_hub
+from boildown.networks.pretrained import require
 from boildown.samplers import SAMPLERS
 from boildown.sets.distilled import DistilledSet
 from boildown.training.statistics import is_mirror_safe
@@ -46,7 +46,7 @@ def available_backbones() -> str | None:
     found = []
     for name in BACKBONES.split(","):
         try:
-            from_hub(name)()
+            require(name)
             found.append(name)
         except Unavailable as error:
             log.warning("%s", error)

@@ -75,6 +75,12 @@ def to_eight_bits(images: Tensor, pixel_range: tuple[float, float]) -> Tensor:
     return (((images - low) / (high - low)).clamp(0, 1) * 255).round() / 255 * (high - low) + low
 
 
+def to_levels(images: Tensor, pixel_range: tuple[float, float] = (0, 1)) -> Tensor:
+    """The bytes that a PNG file would hold."""
+    low, high = pixel_range
+    return (((images - low) / (high - low)).clamp(0, 1) * 255).round().byte()
+
+
 class Sizes(NamedTuple):
     """All that a row may depend on."""
 

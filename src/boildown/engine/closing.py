@@ -1,5 +1,7 @@
 """Round a finished run's values, clear them of near-copies, and make the set within its budget."""
 
+from functools import partial
+
 import torch
 
 from boildown.core.contracts import FLOAT_BITS
@@ -13,6 +15,7 @@ from boildown.forms.rounded import Rounded
 from boildown.inits import SELECTORS
 from boildown.ops.codec import spectral_space
 from boildown.sets.distilled import DistilledSet
+from boildown.training.statistics import compact_whitening
 
 
 def checks_copies(plan: Plan, data: Data) -> bool:
@@ -26,17 +29,19 @@ def closed(plan: Plan, data: Data, distiller: Distiller) -> tuple[DistilledSet, 
     already_whole = isinstance(form, Rounded) or (plan.task.protocol.eight_bit and not form.compact)
     if not (already_whole or plan.settings.bits == FLOAT_BITS):
         with torch.no_grad():
-            space = distiller.real.preparation.space
-            spectral = spectral_space(space, form.decode(form.codes(), data.shape))
-            distiller.form = form = Rounded(form, space, spectral, plan.code_bytes(form))
+            space, codes = distiller.real.preparation.space, form.codes()
+            spectral = spectral_space(space, form.decode(codes, data.shape))
+            size = plan.settings.bits * sum(code.numel() for code in codes.values()) / 8
+            distiller.form = form = Rounded(form, space, spectral, size)
         if pixel_range:
             form.clamp(*pixel_range)
+    package = partial(finished, plan, data, distiller, compact_whitening(data.train, plan.task.protocol.whitening))
     removed = []
 
     def clean() -> None:
         removed.append(remove_copies(form, data.train, pixel_range) if checks_copies(plan, data) else 0)
 
     if plan.budget and isinstance(form, Rounded):
-        return plan.budget.filled(form, lambda: finished(plan, data, distiller), clean), removed[0]
+        return plan.budget.filled(form, package, clean), removed[0]
     clean()
-    return finished(plan, data, distiller), removed[0]
+    return package(), removed[0]

@@ -60,10 +60,10 @@ def pictured(
 
 
 @torch.no_grad()
-def finished(plan: Plan, data: Data, distiller: Distiller) -> DistilledSet:
+def finished(plan: Plan, data: Data, distiller: Distiller, whitening: Whitening) -> DistilledSet:
     examples = distiller.synthetic()
     protocol = replace(plan.task.protocol, recipe=distiller.method.recipe(len(examples)))
-    piece, whitening = _piece(plan, data, distiller.form), compact_whitening(data.train, protocol.whitening)
+    piece = _piece(plan, data, distiller.form)
     small = _as_set(plan, data, piece, examples.label.cpu(), protocol, whitening, distiller.steps)
     small.history = _thinned(distiller.history.points())
     targets = distiller.method.final_targets(examples, distiller.real, stream(plan.task.seed, "labels"))

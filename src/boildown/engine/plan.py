@@ -36,13 +36,7 @@ class Plan:
             return self.form(self.form_settings, self.task, space, start).to(start.device)
         spectral = spectral_space(space, onto_colours(start) if onto_colours else start)
         inner = self.form(self.form_settings, self.task, spectral, start).to(start.device)
-        return Rounded(inner, space, spectral, self.code_bytes(inner), onto_colours)
-
-    def code_bytes(self, form: Form) -> float:
-        """What the form's codes may take once they are rounded."""
-        if self.budget:
-            return self.budget.for_codes
-        return self.settings.bits * sum(code.numel() for code in form.codes().values()) / 8
+        return Rounded(inner, space, spectral, self.budget.for_codes, onto_colours)
 
     def record(self, steps: int = 0) -> RunRecord:
         """What a set or a checkpoint remembers of its plan."""

@@ -12,6 +12,7 @@ from boildown.engine.packaging import finished, selected
 from boildown.engine.painting.run import Painting
 from boildown.engine.plan import Plan
 from boildown.engine.run import closing_seconds
+from boildown.training.statistics import compact_whitening
 
 _STEPS, _ENOUGH_SECONDS = 24, 3.0
 
@@ -42,7 +43,8 @@ def rehearse(plan: Plan, data: Data, output: Path | None, reading_seconds: float
         steps = plan.settings.steps if plan.seconds is None else max(1, round((plan.seconds - seconds) / pace))
         needs, examples, seconds = estimate(plan, distiller.method), len(distiller.labels), seconds + steps * pace
         if plan.task.protocol.eight_bit and not distiller.form.compact:  # Only packing tells what 8-bit pixels take.
-            needs = needs._replace(file=finished(plan, data, distiller).file_size())
+            whitening = compact_whitening(data.train, plan.task.protocol.whitening)
+            needs = needs._replace(file=finished(plan, data, distiller, whitening).file_size())
     return {
         "dry_run": True,
         "path": output and str(output),

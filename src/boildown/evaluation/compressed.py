@@ -9,6 +9,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from boildown.core.protocol import to_levels
 from boildown.core.task import Shape
 
 _FORMATS = ("JPEG", "WEBP")
@@ -29,7 +30,7 @@ def compressed(images: Tensor, pixel_range: tuple[float, float], size: int) -> t
     with less error is taken. If neither fits, the smallest is.
     """
     low, high = pixel_range
-    pixels = ((images - low) / (high - low) * 255).round().clamp(0, 255).byte().permute(0, 2, 3, 1).numpy()
+    pixels = to_levels(images, pixel_range).permute(0, 2, 3, 1).numpy()
     each = (_SHEET_SIDE // pixels.shape[1]) * (_SHEET_SIDE // pixels.shape[2])
     groups, found = [pixels[start : start + each] for start in range(0, len(pixels), each)], []
     for kind in _FORMATS:

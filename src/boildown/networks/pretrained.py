@@ -59,6 +59,11 @@ def from_hub(name: str) -> NetworkFactory:
     return lambda: copy.deepcopy(_hub_model(model))  # Whoever gets it may move it, or hand it to the user.
 
 
+def require(name: str) -> None:
+    """Raise `Unavailable` unless the hub has the model. It stays loaded for whoever asks next."""
+    _hub_model(name.removeprefix(BACKBONE_PREFIX))
+
+
 @lru_cache(maxsize=3)
 def _hub_model(model: str) -> "Pretrained":
     return Pretrained(model)

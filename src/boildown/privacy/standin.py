@@ -11,6 +11,7 @@ from torch import Generator, Tensor
 from torch.nn import functional
 
 from boildown.core.progress import announce
+from boildown.core.protocol import to_levels
 from boildown.core.randomness import stream
 from boildown.core.task import Shape
 from boildown.data.generated import StandIn, as_part
@@ -28,7 +29,7 @@ _MOST_GROWN_VALUES = 1 << 28
 
 def blank(shape: Shape, classes: list[str], ipc: int) -> StandIn:
     """The same noise in every class, and enough of it to plan a run on."""
-    part = as_part(_levels(clouds(shape, 2 * max(CROWD, ipc), stream(0, "blank")))[None, None].numpy())
+    part = as_part(to_levels(clouds(shape, 2 * max(CROWD, ipc), stream(0, "blank")))[None, None].numpy())
     label, row = np.indices((len(classes), len(part))).reshape(2, -1)
     return StandIn(replace(part.subset(row), labels=label), classes)
 
@@ -61,7 +62,7 @@ def fitted(release: Release, effort: Effort, rng: Generator) -> Tensor:
         optimiser.param_groups[0]["lr"] = _RATE * min(1, 2 * (1 - progress))
         optimiser.step()
         images.clamp_(0, 1)
-    return _levels(images.cpu())
+    return to_levels(images.cpu())
 
 
 def grown(levels: Tensor, classes: list[str]) -> StandIn:
@@ -74,7 +75,3 @@ def grown(levels: Tensor, classes: list[str]) -> StandIn:
             shifts = [(torch.arange(side) + shift).clamp(0, side - 1) for shift in (0, -1, 1)]
             guises = [guise.index_select(axis, shift) for shift in shifts for guise in guises]
     return StandIn(as_part(torch.stack(guises, dim=1).numpy()), classes)
-
-
-def _levels(images: Tensor) -> Tensor:
-    return (255 * images).round().to(torch.uint8)

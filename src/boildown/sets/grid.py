@@ -4,11 +4,11 @@ import io
 import math
 from pathlib import Path
 
-import torch
 from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
 from torch import Tensor
 
 from boildown.core.files import atomic
+from boildown.core.protocol import to_levels
 
 _MOST_CLASSES, _MOST_COLUMNS = 100, 20
 _CELL, _GAP, _NAME_WIDTH = 64, 2, 110
@@ -18,8 +18,7 @@ _SOFTWARE = "boildown"
 
 def to_picture(image: Tensor) -> Image.Image:
     """Clip and round a [C, H, W] image in [0, 1] to 8 bits."""
-    levels = (image.clamp(0, 1) * 255).round().to(torch.uint8)
-    return Image.fromarray(levels.permute(1, 2, 0).squeeze(2).contiguous().numpy())
+    return Image.fromarray(to_levels(image).permute(1, 2, 0).squeeze(2).contiguous().numpy())
 
 
 def png_bytes(picture: Image.Image) -> bytes:

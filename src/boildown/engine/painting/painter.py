@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from boildown.core.contracts import MethodSettings
 from boildown.core.hardware import like
+from boildown.core.protocol import to_levels
 from boildown.core.randomness import stream
 from boildown.core.recipe import cosine
 from boildown.core.task import Task
@@ -78,7 +79,7 @@ class Painter(nn.Module):
         if self.in_hand >= 0:
             rows = self._rows()
             painted = self._in_colours(self.canvas.finished()[: rows.stop - rows.start])
-            self.pictures[rows] = (255 * painted.clamp(0, 1)).round()
+            self.pictures[rows] = to_levels(painted)
 
     def _rows(self) -> slice:
         count = len(self.pictures)

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from boildown.core.progress import announce
+from boildown.core.protocol import to_levels
 from boildown.data.dataset import Data, Split
 from boildown.data.generated import StandIn
 from boildown.engine.closing import checks_copies
@@ -56,19 +57,17 @@ def study_means(painter: Painter, describers: Sequence[Describer], plan: Plan, d
 
 def _starts(plan: Plan, train: Split, photos: Split, blends: Sequence[Tensor]) -> Tensor:
     """By default, the colours of each blend in a few large patches."""
-    (low, high), init, size = train.pixel_range, plan.settings.init, train.shape[1:]
+    init, size = plan.settings.init, train.shape[1:]
     if init != "centres":
-        return _as_levels(Starts.of(train, plan.task, plan.settings.features).images(init, plan.task.ipc), low, high)
+        return to_levels(
+            Starts.of(train, plan.task, plan.settings.features).images(init, plan.task.ipc), train.pixel_range
+        )
     starts = []
     for rows, weights in zip(photos.members, blends, strict=True):
         thumbnails = torch.cat([functional.adaptive_avg_pool2d(chunk, _THUMBNAIL) for chunk in photos.chunks(rows)])
         patches = torch.tensordot(weights, thumbnails, 1)
-        starts.append(_as_levels(functional.interpolate(patches, size, mode="bilinear"), low, high))
+        starts.append(to_levels(functional.interpolate(patches, size, mode="bilinear"), train.pixel_range))
     return torch.cat(starts)
-
-
-def _as_levels(images: Tensor, low: float, high: float) -> Tensor:
-    return (255 * (images - low) / (high - low)).clamp(0, 255).round().byte()
 
 
 def without_copies(painter: Painter, describers: Sequence[Describer], plan: Plan, data: Data) -> tuple[Tensor, int]:
