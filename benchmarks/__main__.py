@@ -5,6 +5,7 @@ from pathlib import Path
 from benchmarks import (
     applications,
     audits,
+    device,
     evaluation,
     forms,
     lookalikes,
@@ -23,7 +24,7 @@ from benchmarks import (
 BENCHMARKS = ordinary.BENCHMARKS | verdicts.BENCHMARKS | reading.BENCHMARKS | methods.BENCHMARKS | selection.BENCHMARKS
 BENCHMARKS |= forms.BENCHMARKS | evaluation.BENCHMARKS | applications.BENCHMARKS | scale.BENCHMARKS
 BENCHMARKS |= step.BENCHMARKS | race.BENCHMARKS | lookalikes.BENCHMARKS | audits.BENCHMARKS | photos.BENCHMARKS
-BENCHMARKS |= private.BENCHMARKS
+BENCHMARKS |= private.BENCHMARKS | device.BENCHMARKS
 
 parser = argparse.ArgumentParser(
     prog="python -m benchmarks",
@@ -41,7 +42,7 @@ parser.add_argument("--flowers", help="For photos: the TensorFlow flowers at ful
 parser.add_argument("--caltech", help="For photos: Caltech-101, as class folders.")
 parser.add_argument("--xrays", help="For lookalikes, audits and planted: chest X-rays, such as pneumoniamnist.npz.")
 parser.add_argument("--keep", help="For ordinary and photos: a folder in which to keep the exported sets.")
-parser.add_argument("--device", default="cpu", help="For step and race: cpu or cuda.")
+parser.add_argument("--device", default="cpu", help="For device, step, race and records: cpu or cuda.")
 options = parser.parse_args()
 for name in options.names:
     with tempfile.TemporaryDirectory() as scratch:

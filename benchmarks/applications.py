@@ -1,15 +1,17 @@
 """Continual learning and the audit."""
 
 from argparse import Namespace
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 from torch import Tensor
 
 import boildown
-from benchmarks.harness import command, publish, yard
+from benchmarks.harness import command, percent, publish, yard
 from boildown.apps.audit import attack_network, trained_on
 from boildown.apps.candidates import matched
+from boildown.apps.continual import class_stages, only
 from boildown.apps.lookalikes import Lookalikes
 from boildown.core.hardware import Hardware
 from boildown.core.randomness import stream
@@ -38,10 +40,17 @@ def continual(options: Namespace, scratch: Path) -> None:
 
 
 def hundred(options: Namespace, scratch: Path) -> None:
-    """CIFAR-100 in five stages at the paper's ipc of 20, for one class order."""
-    run = command("continual", options.cifar100, "--orders", 1, "--protocol", "quick", "--time", 20 * yard())
-    rows = [(s["classes"], *map(_accuracy, (s, s["random"], s["herding"]))) for s in run["stages"]]
-    publish("hundred", (f"Classes ({run['wall'] / 60:.0f} minutes in all)", "FRePo", "Random", "Herding"), rows)
+    """CIFAR-100 in five stages at the paper's ipc of 20, for one class order: the score after the last."""
+    data, stages, rows = boildown.read(options.cifar100), class_stages(100, 5, 0), []
+    first, everything = only(data, stages[0]), only(data, list(chain.from_iterable(stages)))
+    for method, length in (("frepo", {"time": 15 * yard()}), ("random", {})):
+        memory, choices = None, {"ipc": 20, "method": method, "protocol": "quick", "growing": True, "check": False}
+        for classes in stages:
+            memory = boildown.distill(only(data, classes), memory=memory, **choices, **length)
+        scorer = Scorer.of(first, memory.protocol, Hardware.detect(), 0, {}).on(everything)
+        trainings = memory.protocol, memory.protocol.changed(epochs=200)
+        rows.append((method, *(percent(scorer.score_set(memory, training, 1)) for training in trainings)))
+    publish("hundred", ("Memory", "`quick`, which is 25 epochs", "`--epochs 200`"), rows)
 
 
 def _ten_thousand(source: str, path: Path) -> Path:

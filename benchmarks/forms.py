@@ -3,20 +3,24 @@
 import re
 import resource
 from argparse import Namespace
+from functools import partial
 from pathlib import Path
 
 import boildown
-from benchmarks.harness import DOCS, command, percent, publish, yard
+from benchmarks.harness import DOCS, command, percent, publish
 from boildown.core.hardware import Hardware
 from boildown.data.dataset import Data
 from boildown.evaluation.scoring import Scorer, real_sizes
 
 _BUDGETS = (("CIFAR-10", 40, 350), ("CIFAR-10", 123, 1000), ("Fashion-MNIST", 31, 800))  # Data, kB and steps.
-_FORMS = {
-    "Fashion-MNIST": (("pixels", 1), ("tiles", 1), ("basis", 1)),
-    "CIFAR-10": (("pixels", 10), ("basis", 1)),
-}
-_FORM_STEPS, _RUNS = 150, 2
+_RUNS = 2
+# Data, method, steps, and the forms. Those with a star are also run in float32.
+FORM_CASES = [
+    ("CIFAR-10", "frepo", 300, "pixels tiles haba* basis*"),
+    ("CIFAR-10", "dm", 200, "pixels haba"),
+    ("Fashion-MNIST", "frepo", 150, "pixels basis*"),
+]
+FORM_HEADER = ("Data", "Method", "Steps", "Form", "Images", "kB", "Accuracy", "Float32 kB", "Float32 accuracy")
 # In kB and per cent, each under its authors' protocol. A budget of float32 images counts as their bytes.
 _PUBLISHED = {
     "Fashion-MNIST": {"FRePo": (31, 75.6), "FreD": (31, 84.6), "FRePo ": (314, 86.2)},
@@ -32,45 +36,6 @@ _PUBLISHED = {
 
 def _datasets(options: Namespace) -> dict[str, str]:
     return {"Fashion-MNIST": options.fashion, "CIFAR-10": options.cifar}
-
-
-def basis(options: Namespace, scratch: Path) -> None:
-    """The basis form with the storage of one image per class, under the quick protocol."""
-    rows = []
-    for (name, data), yards in zip(_datasets(options).items(), (100, 20), strict=True):
-        path = scratch / f"{name}.safetensors"
-        run = command(
-            "distill",
-            data,
-            "-o",
-            path,
-            "--ipc",
-            1,
-            "--form",
-            "basis",
-            "--protocol",
-            "quick",
-            "--time",
-            yards * yard(),
-            "--no-check",
-        )
-        (score,) = command("evaluate", path, data, "--no-baseline")["results"]
-        rows.append((name, yards, f"{run['stored_values']:,}", run["examples"], percent(score)))
-    publish("basis", ("Data", "Yards", "Stored values", "Decoded images", "Accuracy"), rows)
-
-
-def haba(options: Namespace, scratch: Path) -> None:
-    """HaBa beside pixels on Fashion-MNIST, at ipc 2 and 5 yards, under the quick protocol."""
-    data, rows = boildown.read(options.fashion), []
-    for method in ("frepo", "dm"):
-        cells = []
-        for choices in ({}, {"form": "haba"}, {"form": "haba", "set": {"adversary_width": 0}}):
-            small = boildown.distill(
-                data, ipc=2, time=5 * yard(), method=method, protocol="quick", check=False, **choices
-            )
-            cells.append(percent(boildown.evaluate(small, data, runs=2, baseline=False)["results"][0]))
-        rows.append((method, *cells))
-    publish("haba", ("Method", "Pixels", "HaBa", "HaBa without the adversary"), rows)
 
 
 def _cpu_seconds() -> float:
@@ -95,23 +60,39 @@ def budgets(options: Namespace, scratch: Path) -> None:
     publish("budgets", ("Data", "kB", "Images", "Steps", "CPU seconds", "Accuracy", "Real images"), rows)
 
 
-def _form_row(name: str, data: Data, form: str, ipc: int) -> tuple[object, ...]:
-    choices = {"ipc": ipc, "form": form, "steps": _FORM_STEPS, "protocol": "quick", "check": False}
-    exact, small = (boildown.distill(data, **choices, set=changes) for changes in ({"bits": 32}, {}))
-    scorer = Scorer.of(data, small.protocol, Hardware.detect(), 0, {})
-    floats = [exact.codes, exact.whitening, {"labels": exact.learned}]
-    sizes = sum(part.nbytes for parts in floats for part in parts.values()), small.file_size()
-    scores = (percent(scorer.score_set(one, one.protocol, _RUNS)) for one in (exact, small))
-    return name, form, ipc, len(small), *(f"{size / 1000:,.1f}" for size in sizes), *scores
+def _sized_and_scored(data: Data, exact: bool, **choices: object) -> tuple[int, str, str]:
+    """The number of images, the size and the accuracy. The size of an `exact` set counts its tensors alone."""
+    small = boildown.distill(data, protocol="quick", check=False, set={"bits": 32} if exact else {}, **choices)
+    floats = sum(
+        part.nbytes
+        for parts in (small.codes, small.whitening, {"": small.learned})
+        for part in parts.values()
+        if part is not None
+    )
+    score = Scorer.of(data, small.protocol, Hardware.detect(), 0, {}).score_set(small, small.protocol, _RUNS)
+    return len(small), f"{(floats if exact else small.file_size()) / 1000:,.1f}", percent(score)
+
+
+def form_rows(options: Namespace, name: str, method: str, steps: int, listed: str) -> list[tuple[object, ...]]:
+    data, rows = boildown.read(_datasets(options)[name]), []
+    for form in listed.split():
+        run = partial(_sized_and_scored, data, ipc=1, method=method, steps=steps, form=form.rstrip("*"))
+        rows.append((name, method, steps, form.rstrip("*"), *run(False), *(run(True)[1:] if "*" in form else ("", ""))))
+    return rows
+
+
+def forms(options: Namespace, scratch: Path) -> None:
+    """The forms at ipc 1 and equal steps, under the quick protocol."""
+    publish("forms", FORM_HEADER, [row for case in FORM_CASES for row in form_rows(options, *case)])
 
 
 def storage(options: Namespace, scratch: Path) -> None:
-    """Each form's default file beside a run in float32, under the quick protocol."""
+    """Default files of pixels beside runs in float32, under the quick protocol."""
     rows = []
-    for name, source in _datasets(options).items():
-        data = boildown.read(source)
-        rows += [_form_row(name, data, form, ipc) for form, ipc in _FORMS[name]]
-    publish("storage", ("Data", "Form", "ipc", "Images", "Float32 kB", "kB", "Float32 accuracy", "Accuracy"), rows)
+    for (name, source), ipc in zip(_datasets(options).items(), (1, 10), strict=True):
+        run = partial(_sized_and_scored, boildown.read(source), ipc=ipc, steps=150)
+        rows.append((name, *run(False), *run(True)[1:]))
+    publish("storage", ("Data", "Images", "kB", "Accuracy", "Float32 kB", "Float32 accuracy"), rows)
 
 
 def _published_rows(table: str, data: str) -> list[dict[str, str]]:
@@ -126,15 +107,18 @@ def _points(rows: list[dict[str, str]], *columns: str) -> list[list[float]]:
 
 
 def sizes(options: Namespace, scratch: Path) -> None:
-    """Draw docs/forms.png from the tables that budgets and storage wrote."""
+    """Draw docs/forms.png from the tables that budgets, forms and records wrote."""
     from matplotlib.figure import Figure
     from matplotlib.ticker import NullFormatter
 
     figure = Figure(figsize=(10, 4.4), layout="constrained")
     for axes, (name, published) in zip(figure.subplots(1, 2), _PUBLISHED.items(), strict=True):
-        budgeted, forms = _published_rows("budgets", name), _published_rows("storage", name)
-        axes.plot(*_points(budgeted, "kB", "Accuracy"), "o-", color="C3", markersize=8, label="--bytes")
-        axes.plot(*_points(forms, "kB", "Accuracy"), "s", color="C0", label=f"Forms, {_FORM_STEPS} steps")
+        budgeted, forms = _published_rows("budgets", name), _published_rows("forms", name)
+        forms = [row for row in forms if row["Method"] == "frepo"]
+        axes.plot(*_points(budgeted, "kB", "Accuracy"), "o-", color="C3", markersize=8, label="--bytes, under quick")
+        wide = _points(_published_rows("records", name), "kB", "Accuracy")
+        axes.plot(*wide, "D", color="C4", label="Pixels, under frepo")
+        axes.plot(*_points(forms, "kB", "Accuracy"), "s", color="C0", label="Forms at ipc 1, in short runs")
         axes.plot(*_points(budgeted, "kB", "Real images"), "^-", color="C2", label="Real images as JPEG or WebP")
         axes.plot(*zip(*published.values(), strict=True), "x", color="0.3", label="Published, under other protocols")
         named = [(row["Form"], [values[0] for values in _points([row], "kB", "Accuracy")]) for row in forms]
@@ -144,8 +128,8 @@ def sizes(options: Namespace, scratch: Path) -> None:
         axes.xaxis.set_major_formatter("{x:,.0f}")
         axes.xaxis.set_minor_formatter(NullFormatter())
         axes.grid(alpha=0.3, which="both")
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=4)
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3)
     figure.savefig(DOCS / "forms.png", dpi=100)
 
 
-BENCHMARKS = {"basis": basis, "haba": haba, "budgets": budgets, "storage": storage, "sizes": sizes}
+BENCHMARKS = {"forms": forms, "budgets": budgets, "storage": storage, "sizes": sizes}

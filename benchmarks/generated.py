@@ -1,7 +1,23 @@
 """What the benchmarks need to write datasets of their own."""
 
+from pathlib import Path
+
 import numpy as np
 
 
 def idx_header(shape: tuple[int, ...], dtype: str = "u1") -> bytes:
     return bytes([0, 0, {"u1": 8, ">i4": 12}[dtype], len(shape)]) + np.array(shape, ">u4").tobytes()
+
+
+def patterns(path: Path, count: int, shape: tuple[int, int, int], classes: int) -> Path:
+    """Write an npz file in which each class is a coarse pattern under noise. `shape` is height, width and channels."""
+    rng, (height, width, channels) = np.random.default_rng(0), shape
+    coarse = rng.uniform(60, 196, (classes, 4, 4, channels)).astype(np.float32)
+    looks = coarse[:, np.arange(height) * 4 // height][:, :, np.arange(width) * 4 // width]
+    arrays = {}
+    for split, size in (("train", count), ("test", count // 5)):
+        labels = np.arange(size) % classes
+        noise = 50 * rng.standard_normal((size, *shape), np.float32)
+        arrays |= {f"x_{split}": (looks[labels] + noise).clip(0, 255).astype(np.uint8), f"y_{split}": labels}
+    np.savez(path, **arrays)
+    return path

@@ -60,12 +60,15 @@ def percent(score: dict[str, Any]) -> str:
     return f"{100 * score['mean']:.1f}" + (f" ± {100 * score['std']:.1f}" if score["runs"] > 1 else "")
 
 
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in (header, ["---"] * len(header), *rows))
+
+
 def publish(name: str, header: Sequence[str], rows: Iterable[Sequence[object]], device: str = "cpu") -> None:
     """Print a table, and put a CPU's between the markers of its name in the docs."""
-    lines = [header, ["---"] * len(header), *rows]
     precision = "bf16" if Hardware.detect("cpu").bf16 else "float32"
     machine = f"{torch.get_num_threads()} {torch.backends.cpu.get_cpu_capability()} cores, {precision}"
-    text = "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
+    text = table(header, rows)
     if device != "cpu":
         print(f"{text}\n\n{torch.cuda.get_device_name(device)}, torch {torch.__version__}", flush=True)
         return

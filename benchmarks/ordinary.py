@@ -1,6 +1,7 @@
 """What a default set is worth in an ordinary training loop, from its exported PNG files."""
 
 import statistics
+import time
 from argparse import Namespace
 from dataclasses import replace
 from pathlib import Path
@@ -81,16 +82,32 @@ def ordinary(options: Namespace, scratch: Path) -> None:
 
 def accuracy(options: Namespace, scratch: Path) -> None:
     """Sets made for the quick protocol at ipc 10, from a cold cache, under it."""
-    rows = []
-    for name, data, yards in [("Fashion-MNIST", options.fashion, 10), ("CIFAR-10", options.cifar, 20)]:
-        path = scratch / f"{name}.safetensors"
-        cache = {"BOILDOWN_CACHE": str(scratch)} if Path(data).exists() else None
-        run = command(
-            "distill", data, "-o", path, "--protocol", "quick", "--no-check", "--time", yards * yard(), env=cache
-        )
-        (score,) = command("evaluate", path, data, "--no-baseline", env=cache)["results"]
-        rows.append((name, yards, f"{run['seconds']:.0f}", run["steps"], percent(score)))
-    publish("accuracy", ("Data", "Yards", "Seconds", "Steps", "Accuracy"), rows)
+    rows, cases = [], [("Fashion-MNIST", options.fashion, 10, 0), *(("CIFAR-10", options.cifar, 20, s) for s in (0, 1))]
+    for name, data, yards, seed in cases:
+        path = scratch / f"{name}-{seed}.safetensors"
+        cache = {"BOILDOWN_CACHE": str(scratch / path.stem)} if Path(data).exists() else None
+        choices = "--protocol", "quick", "--no-check", "--time", yards * yard(), "--seed", seed
+        run = command("distill", data, "-o", path, *choices, env=cache)
+        (score,) = command("evaluate", path, data, "--no-baseline", "--runs", 2, env=cache)["results"]
+        rows.append((name, seed, yards, f"{run['seconds']:.0f}", run["steps"], percent(score)))
+    publish("accuracy", ("Data", "Seed", "Yards", "Seconds", "Steps", "Accuracy"), rows)
+
+
+def transfer(options: Namespace, scratch: Path) -> None:
+    """What other networks get through `fit` from a CIFAR-10 set of ipc 10 that was made for the quick protocol."""
+    data = boildown.read(options.cifar)
+    small = boildown.distill(data, protocol="quick", steps=750, check=False)
+
+    def fitted(network: str | None, teacher: bool) -> tuple[str, str]:
+        started, model = time.perf_counter(), small.fit(network, teacher=teacher)
+        seconds = time.perf_counter() - started
+        with torch.no_grad():
+            answers = torch.cat([model(chunk).argmax(1) for chunk in data.test.chunks()])
+        return f"{100 * (answers == data.test.labels).float().mean():.1f}", f"{seconds:.0f}"
+
+    rows = [("`conv`, the set's own", *fitted(None, False), "", "")]
+    rows += [(f"`{name}`", *fitted(name, True), *fitted(name, False)) for name in ("vgg11", "resnet18")]
+    publish("transfer", ("Network", "Accuracy", "Seconds", "With `teacher=False`", "Seconds"), rows)
 
 
 def confidence(options: Namespace, scratch: Path) -> None:
@@ -108,4 +125,4 @@ def confidence(options: Namespace, scratch: Path) -> None:
     publish("confidence", ("Data, 100 steps", "Protocol", "Mean probability", "Accuracy"), rows)
 
 
-BENCHMARKS = {"ordinary": ordinary, "confidence": confidence, "accuracy": accuracy}
+BENCHMARKS = {"ordinary": ordinary, "confidence": confidence, "accuracy": accuracy, "transfer": transfer}

@@ -1,7 +1,6 @@
 """Distil-Boost: what the selectors and the loss sampler cost, and what they gain."""
 
 import json
-import statistics
 import sys
 import time
 from argparse import Namespace
@@ -11,8 +10,9 @@ from pathlib import Path
 import torch
 
 import boildown
-from benchmarks.harness import measured, publish, yard
-from boildown.methods import METHODS
+from benchmarks.harness import measured, percent, publish, yard
+
+_BOOST_STEPS = {"rfad": 200, "dc": 100}
 
 
 def selectors(options: Namespace, scratch: Path) -> None:
@@ -26,25 +26,16 @@ def selectors(options: Namespace, scratch: Path) -> None:
 
 
 def boost(options: Namespace, scratch: Path) -> None:
-    """{random, provable} init by {uniform, loss} sampler: ipc 1, one yard, three seeds, on validation data."""
-    rows = []
-    for (title, source), name in product(
-        (("Fashion-MNIST", options.fashion), ("CIFAR-10", options.cifar)), ("frepo", "rfad", "dc")
-    ):
-        data = boildown.read(boildown.read(source).train)  # Holds out part of the training split.
-        cells = []
-        for init, kind in product(("random", METHODS[name].boost_init), ("uniform", "loss")):
-            scores = []
-            for seed in range(3):
-                choices = {"method": name, "init": init, "sampler": kind, "seed": seed}
-                small = boildown.distill(data, ipc=1, time=yard(), protocol="quick", check=False, **choices)
-                scores.append(
-                    100 * boildown.evaluate(small, data, runs=1, baseline=False, seed=seed)["results"][0]["mean"]
-                )
-            cells.append(f"{statistics.fmean(scores):.1f} ± {statistics.stdev(scores):.1f}")
-        rows.append((title, name, *cells))
-        print(rows[-1], flush=True)
-    publish("boost", ("Data", "Method", "Random, uniform", "Random, loss", "Provable, uniform", "Provable, loss"), rows)
+    """RFAD and DC with and without --boost, on Fashion-MNIST at 14 px, under the quick protocol."""
+    data, rows = boildown.read(options.fashion, size=14), []
+    for method, ipc in product(("rfad", "dc"), (10, 50)):
+        cells, steps = [], _BOOST_STEPS[method]
+        for length, boosted in ((steps // 2, False), (steps, False), (steps, True)):
+            choices = {"method": method, "steps": length, "boost": boosted, "init": None if boosted else "random"}
+            small = boildown.distill(data, ipc=ipc, protocol="quick", check=False, **choices)
+            cells.append(percent(boildown.evaluate(small, data, runs=2, baseline=False)["results"][0]))
+        rows.append((method, ipc, steps, *cells))
+    publish("boost", ("Method", "ipc", "Steps", "Random start, half the steps", "Random start", "`--boost`"), rows)
 
 
 BENCHMARKS = {"selectors": selectors, "boost": boost}

@@ -15,7 +15,7 @@ STEPS = {"dc": 15, "dsa": 15, "mtt": 25}
 SETTINGS = {
     "dc": {"inner": 1, "real_batch": 16},
     "dsa": {"inner": 1, "real_batch": 16},
-    "mtt": {"experts": 2, "interval": 10, "max_start": 2, "span": 2, "unroll": 4},
+    "mtt": {"experts": 2, "steps_per_expert": 1, "interval": 10, "max_start": 2, "span": 2, "unroll": 4},
 }
 
 

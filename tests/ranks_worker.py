@@ -41,7 +41,7 @@ CASES = {
     "quick": partial(made, protocol="quick"),
     "bytes": partial(made, protocol="quick", bytes=4000),
     "paper": partial(made, preset="paper", set={"pool_size": 1, "ridge": 1e-3}),
-    "boost": partial(made, boost=True, form="haba"),
+    "boost": partial(made, boost=True, form="haba", set={"adversary_width": 16}),
     "few-real": partial(made, form="basis", set={"real_batch": 2, "bits": 32}),  # Rounding magnifies its noise.
     "memory": with_memory,
     "kip": partial(made, method="kip", form="tiles"),
@@ -50,7 +50,11 @@ CASES = {
     "dsa": partial(made, method="dsa", sampler="loss", set={"inner": 1}),
     "dm": partial(made, method="dm"),
     "dm-groups": partial(made, method="dm", counts=(10,) * 31, set={"real_batch": 4}),
-    "mtt": partial(made, method="mtt", set={"experts": 4, "interval": 2, "unroll": 3, "max_start": 2, "span": 1}),
+    "mtt": partial(
+        made,
+        method="mtt",
+        set={"experts": 4, "steps_per_expert": 1, "interval": 2, "unroll": 3, "max_start": 2, "span": 1},
+    ),
 }
 
 

@@ -108,7 +108,7 @@ def test_no_cosine_is_so_near_a_tie_that_another_maths_library_could_round_it_ot
 def test_the_measured_gains_are_those_of_a_spectral_whitening():
     images = torch.rand(300, 3, 6, 8, generator=rng()).cumsum(3) * torch.tensor([1, 0.5, 0.2])[:, None, None]
     whitening = Whitening.standardising([images]).with_spectral([images], absolute=True)
-    assert_close(codec.spectral_space(whitening, images).gains, whitening.gains, rtol=1e-2, atol=0)
+    assert_close(codec.spectral_space(whitening, images, images.device).gains, whitening.gains, rtol=1e-2, atol=0)
 
 
 def forged(path, change):

@@ -9,6 +9,7 @@ from samples import class_folders, patterns, rng, task
 import boildown
 from boildown.apps.continual import class_stages, follow_order, only
 from boildown.core.hardware import Hardware
+from boildown.evaluation import scoring
 from boildown.evaluation.scoring import Scorer
 from boildown.methods.frepo import FRePo, FRePoSettings
 
@@ -113,3 +114,15 @@ def test_the_command_prints_and_plots(command, toy_file, hurried):
     assert Path("plot.html").read_text().count("<polyline") == 3
     assert "at most 2 stages" in command("continual", toy_file, code=2)
     assert "Did you mean" in command(*arguments, "--method", "frepa", code=2)
+
+
+def test_epochs_make_every_memorys_training_grow_with_it(five, monkeypatch):
+    lengths, train = [], scoring.train_model
+
+    def counted(protocol, take, count, *rest):
+        lengths.append(protocol.recipe.updates(count))
+        return train(protocol, take, count, *rest)
+
+    monkeypatch.setattr(scoring, "train_model", counted)
+    result = boildown.continual(five, stages=2, ipc=22, method="kmeans", orders=1, protocol="quick", epochs=3)
+    assert lengths == [3] * 3 + [6] * 3 and result["epochs"] == 3

@@ -11,6 +11,7 @@ from torch.utils._pytree import tree_leaves
 from boildown.api.planning import Request
 from boildown.core.hardware import Hardware
 from boildown.engine.building import build
+from boildown.forms.rounded import Rounded
 from boildown.methods import METHODS
 
 CASES = [(method, "pixels") for method in METHODS] + [("frepo", form) for form in ("tiles", "haba", "basis")]
@@ -30,6 +31,7 @@ class NoBlockingCopies(TorchDispatchMode):
 
 def ready(toy, method, form, hardware):
     settings = {"width": 4} | {"mtt": {"unroll": 2, "experts": 1}, "frepo": {"lifetime": 1}}.get(method, {})
+    settings |= {"adversary_width": 4} if form == "haba" else {}
     request = Request.of(2, method, settings, form=form, device="cpu")
     plan = replace(request, hardware=hardware).plan(toy)
     distiller = build(plan, plan.method, toy)
@@ -45,6 +47,9 @@ def test_a_step_never_waits_for_the_device(toy, method, form):
     with NoBlockingCopies():
         for _ in range(3):
             distiller.step(0.5)
+        if isinstance(distiller.form, Rounded):
+            distiller.form.unit = 0.1  # Choosing it reads the device, once in a run.
+        distiller.step(0.9)
     with pytest.raises((NotImplementedError, RuntimeError), match="meta"):
         distiller.read_losses()
 

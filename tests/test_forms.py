@@ -9,10 +9,13 @@ from torch.nn import functional
 from torch.testing import assert_close
 
 import boildown
+from boildown.api.planning import Request
+from boildown.engine.building import build
 from boildown.forms import FORMS
 from boildown.forms.adversary import contrastive_loss
 from boildown.methods.frepo import FRePo
 from boildown.ops.resampling import band_limited, bilinear
+from boildown.sets.storage import Piece
 
 
 def test_bilinear_equals_torch():
@@ -70,10 +73,10 @@ def test_contrastive_loss_equals_a_loop():
 
 def test_the_adversary_changes_the_set(toy):
     with_it, without = (
-        boildown.distill(toy, form="haba", ipc=2, steps=3, set={"adversary_width": width, "bits": 12}, check=False)
+        boildown.distill(toy, form="haba", ipc=2, steps=10, set={"adversary_width": width, "bits": 32}, check=False)
         for width in (4, 0)
     )
-    assert not torch.equal(with_it.images, without.images)
+    assert (with_it.codes["bases"] - without.codes["bases"]).abs().max() > 1e-5
 
 
 def test_a_step_samples_what_it_cannot_afford(toy):
@@ -86,3 +89,22 @@ def test_a_step_samples_what_it_cannot_afford(toy):
 
     small = boildown.distill(toy, method=Watching, form="tiles", ipc=3, steps=2, set={"max_examples": 7}, check=False)
     assert seen == [[0, 0, 1, 1, 2, 2]] * 2 and len(small) == 36
+
+
+@pytest.mark.parametrize("form", ["tiles", "haba", "basis"])
+def test_a_compact_form_ends_its_run_on_the_rounded_values_that_it_stores(toy, form):
+    plan = Request.of(2, "frepo", {"width": 4}, form=form, protocol="quick", device="cpu").plan(toy)
+    distiller = build(plan, plan.method, toy)
+    rounded = distiller.form
+
+    def stored():
+        return Piece(form, rounded.coded()).images(toy.shape)
+
+    def exact():
+        return rounded.decode(rounded.inner.codes(), toy.shape)
+
+    distiller.step(0.5)
+    torch.testing.assert_close(stored(), exact(), atol=1e-4, rtol=0)
+    distiller.step(0.7)
+    assert not torch.allclose(stored(), exact(), atol=1e-2)
+    torch.testing.assert_close(distiller.synthetic().x, rounded.whiten(stored()), atol=1e-3, rtol=0)

@@ -26,7 +26,7 @@ TINY = {
     "dc": {"real_batch": 4, "inner": 1},
     "dsa": {"real_batch": 4, "inner": 1},
     "dm": {"real_batch": 4},
-    "mtt": {"experts": 2, "interval": 2, "max_start": 2, "span": 1, "unroll": 2},
+    "mtt": {"experts": 2, "steps_per_expert": 1, "interval": 2, "max_start": 2, "span": 1, "unroll": 2},
 }
 DOCS = Path(__file__).parent.parent / "docs"
 
@@ -187,6 +187,13 @@ def test_mtt_caches_experts_by_data_and_recipe(toy, monkeypatch):
         tiny_run(data, "mtt", settings={"expert_lr": rate}, seed=seed)
         counts.append(len(trained))
     assert counts == [2, 2, 4, 6]
+
+
+@pytest.mark.parametrize(("steps", "wanted"), [(0, 1), (3, 1), (4, 2), (10, 3)])
+def test_a_short_mtt_run_trains_only_the_experts_that_it_can_use(toy, monkeypatch, tmp_path, steps, wanted):
+    monkeypatch.setenv("BOILDOWN_CACHE", str(tmp_path))
+    tiny_run(toy, "mtt", steps=steps, settings={"experts": 3, "steps_per_expert": 3})
+    assert len(list((tmp_path / "experts").glob("*.safetensors"))) == wanted
 
 
 def test_mtt_stores_a_positive_learned_rate(toy):

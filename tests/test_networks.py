@@ -7,12 +7,15 @@ from torch.testing import assert_close
 
 from boildown.core.hardware import Hardware
 from boildown.core.protocol import Sizes, named
+from boildown.core.randomness import as_global
 from boildown.core.recipe import Recipe
 from boildown.core.task import Batch, centred_targets
 from boildown.networks import network as wrapper
 from boildown.networks import winograd
+from boildown.networks.batchnorm import NormalisedConv
 from boildown.networks.catalogue import ARCHITECTURES, build_network
 from boildown.networks.layers import InstanceNorm, Pool
+from boildown.training.experts import flat_weights
 from boildown.training.pool import ModelPool
 from boildown.training.trainer import Trainer, shuffled_batches
 
@@ -32,7 +35,7 @@ def test_depth_follows_image_size(side, depth):
 
 
 def test_lecun_weights_have_variance_one_over_fan_in():
-    weight = build_network("conv", 64, (3, 32, 32), 10, CPU, rng()).body[6].weight.detach()
+    weight = build_network("conv", 64, (3, 32, 32), 10, CPU, rng()).body[-1].weight.detach()
     assert float(weight.var() * weight[0].numel()) == pytest.approx(1, abs=0.01)
 
 
@@ -62,18 +65,42 @@ def test_pool_is_average_pooling():
     assert_close(Pool()(x), functional.avg_pool2d(x, 2))
 
 
+def derivatives(layer, x):
+    """The output, its gradients, and the gradient of those."""
+    y = layer(x)
+    first = torch.autograd.grad(y.square().sum(), (x, *layer.parameters()), create_graph=True)
+    return y, *first, *torch.autograd.grad(first[1].square().sum(), x)
+
+
 @pytest.mark.parametrize(("height", "width"), [(4, 4), (8, 12), (7, 8)])
-def test_winograd_gives_the_values_and_gradients_of_direct_convolution(monkeypatch, height, width):
+@pytest.mark.parametrize("kind", ["Conv3x3", "PooledConv", "training norm", "folded norm"])
+def test_winograd_gives_the_values_and_gradients_of_direct_convolution(monkeypatch, kind, height, width):
+    with as_global(rng()):
+        layer = NormalisedConv(32, 5, 3, 1) if "norm" in kind else getattr(winograd, kind)(32, 5)
+        for parameter in layer.train(kind == "training norm").parameters():
+            nn.init.normal_(parameter)
+    x = torch.randn(17, 32, height, width, generator=rng(), requires_grad=True)
+    monkeypatch.setattr(winograd, "_gains", lambda _: False)
+    direct = derivatives(layer, x)
     monkeypatch.setattr(winograd, "_gains", lambda _: True)
-    layer = winograd.Conv3x3(128, 5)
-    x = torch.randn(70, 128, height, width, generator=rng(), requires_grad=True)
-    assert layer.weights_for(x) is not None
-    ours, theirs = layer(x), functional.conv2d(x, layer.weight, layer.bias, padding=1)
-    assert_close(ours, theirs, atol=1e-4, rtol=0)
-    for found, wanted in zip(
-        *(torch.autograd.grad(y.square().sum(), (x, layer.weight)) for y in (ours, theirs)), strict=True
-    ):
+    ours = derivatives(layer, x)
+    assert torch.equal(ours[0], direct[0]) == (height == 7)
+    for found, wanted in list(zip(ours, direct, strict=True))[: 1 if kind == "training norm" else None]:
         assert (found - wanted).norm() < 1e-4 * wanted.norm()
+
+
+@pytest.mark.parametrize("name", ["conv", "convnet", "conv-avg"])
+def test_an_update_moves_the_weights_alike_on_both_routes(monkeypatch, name):
+    labels, moves = torch.arange(40) % 2, []
+    batch = Batch.of(torch.randn(40, 3, 16, 16, generator=rng()), labels, centred_targets(labels, 2))
+    monkeypatch.setattr(wrapper, "_CHUNK_BYTES", (0, 1 << 18))
+    for gains in (False, True):
+        monkeypatch.setattr(winograd, "_gains", lambda _, gains=gains: gains)
+        trainer = Trainer.fresh(Recipe(network=name, width=64, optimiser="sgd"), (3, 16, 16), 2, CPU, rng())
+        before = flat_weights(trainer.network)
+        trainer.update(batch, 1.0, rng())
+        moves.append(flat_weights(trainer.network) - before)
+    assert 0 < (moves[0] - moves[1]).norm() < 2e-3 * moves[0].norm()
 
 
 def test_transformed_weights_never_outlive_a_pass(monkeypatch):

@@ -9,7 +9,7 @@ from samples import rng
 from torch.testing import assert_close
 
 from boildown.ops.kernels import relu_kernels
-from boildown.ops.ridge import label_margin, ridge_weights, solve_labels
+from boildown.ops.ridge import label_margin, lenient, ridge_weights, solve_labels
 
 
 def test_ridge_by_hand():
@@ -70,3 +70,10 @@ def test_analytic_kernels_match_wide_networks(depth, width, draws):
 def test_ntk_gradient_is_right_on_the_diagonal():
     x = torch.randn(3, 5, generator=rng(), dtype=torch.float64, requires_grad=True)
     assert torch.autograd.gradcheck(lambda x: relu_kernels(x, x, 2)[1], x)
+
+
+def test_leniency_weighs_each_gradient_by_a_power_of_the_true_probability():
+    errors = (-torch.tensor([0.25, 1.0, 0.04]).log()).requires_grad_()
+    assert_close(found := lenient(errors, 0.5), torch.tensor([1.0, 0.0, 1.6]))
+    assert_close(torch.autograd.grad(found.sum(), errors)[0], torch.tensor([0.5, 1.0, 0.2]))
+    assert_close(lenient(errors, 1e-6), lenient(errors, 0))

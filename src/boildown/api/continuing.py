@@ -40,6 +40,7 @@ def continual(
     set: Overrides = None,
     protocol: str | None = None,
     runs: int = 1,
+    epochs: int | None = None,
     size: SizeOption = None,
     test: Any = None,
     seed: int = 0,
@@ -53,9 +54,11 @@ def continual(
         time: For each stage's distillation, as is `steps`.
         protocol: What the memories are made for and scored under. By default, as for `distill`.
         orders: How many class orders to average over.
+        epochs: Train on each memory for this many passes, in place of the protocol's own length.
     """
     stages, orders = require_whole("stages", stages, 1), require_whole("orders", orders, 1)
     runs, seed, ipc = require_whole("runs", runs, 1), require_whole("seed", seed, 0), require_whole("ipc", ipc, 1)
+    epochs = None if epochs is None else require_whole("epochs", epochs, 1)
     path = None if output is None else claim_output(output, overwrite, ".html")
 
     from boildown.api.planning import Request
@@ -91,7 +94,7 @@ def continual(
     curves = []
     for order, plan in enumerate(plans):
         log.info("Class order %d of %d.", order + 1, orders)
-        curves.append(follow_order(source, plan, memories, runs, request.hardware, seed + order))
+        curves.append(follow_order(source, plan, memories, runs, request.hardware, seed + order, epochs))
     scores = {name: over_orders([curve[name] for curve in curves]) for name in memories}
     rows = [
         {"classes": count, **scores[request.method_name][i], **{name: scores[name][i] for name in _BASELINES}}
@@ -104,6 +107,7 @@ def continual(
         "method": request.method_name,
         "ipc": ipc,
         "protocol": protocol,
+        "epochs": epochs,
         "stages": rows,
         "orders": [[[source.classes[c] for c in stage] for stage in plan] for plan in plans],
     }

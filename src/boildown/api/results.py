@@ -262,6 +262,7 @@ class Continual(_Judged):
     method: str
     ipc: int
     protocol: str
+    epochs: int | None
     stages: list[Stage]
     orders: list[list[list[str]]]
 

@@ -41,6 +41,7 @@ def follow_order(
     runs: int,
     hardware: Hardware,
     seed: int,
+    epochs: int | None = None,
 ) -> dict[str, list[dict[str, Any]]]:
     """Return each memory's score on all the classes seen, after each stage, under the first memory's protocol."""
     sets: dict[str, DistilledSet] = {}
@@ -51,6 +52,7 @@ def follow_order(
         new, seen = only(data, classes), seen + classes
         sets = {name: remember(new, sets.get(name), seed) for name, remember in memories.items()}
         protocol = next(iter(sets.values())).protocol
+        protocol = protocol.changed(epochs=epochs) if epochs else protocol
         # Whitening is fitted on the first stage and then kept: later data is not there yet, and earlier data is gone.
         scorer = (scorer or Scorer.of(new, protocol, hardware, seed, {})).on(only(data, seen))
         for name, small in sets.items():

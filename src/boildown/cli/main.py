@@ -303,6 +303,7 @@ def continual(
     set: Settings = _CONTINUAL["set"],
     protocol: MadeFor = _CONTINUAL["protocol"],
     runs: Runs = _CONTINUAL["runs"],
+    epochs: Annotated[int | None, Option(help="Train on each memory for this many passes.")] = _CONTINUAL["epochs"],
     size: Size = _CONTINUAL["size"],
     test: Test = _CONTINUAL["test"],
     seed: Seed = _CONTINUAL["seed"],

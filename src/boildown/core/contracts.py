@@ -213,6 +213,9 @@ class Form(nn.Module, ABC):
     def penalty(self, synthetic: Batch, rng: Generator) -> Tensor | None:
         return None
 
+    def settle(self) -> None:
+        """From now on, give the examples as the file will hold them."""
+
     def advance(self, synthetic: Batch, rng: Generator) -> None:
         """Change state after a step."""
 

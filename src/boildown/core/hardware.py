@@ -33,6 +33,11 @@ class Hardware:
         chosen = _device(str(device))
         return Hardware(chosen, precision == "auto" and _has_bf16(chosen), World.current())
 
+    @property
+    def dtype(self) -> torch.dtype:
+        """What networks round their input to."""
+        return torch.bfloat16 if self.bf16 else torch.float32
+
     def describe(self) -> str:
         where = torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else "the CPU"
         return f"{where}, in {'bf16' if self.bf16 else 'float32'}"

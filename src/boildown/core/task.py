@@ -105,6 +105,10 @@ class Group(NamedTuple):
     # and each takes some. `inside`: all compute the same value, and the method divides the work.
     split: str = "whole"
 
+    @property
+    def images(self) -> int:
+        return self.real * (len(self.classes) if self.draw == "per-class" else 1)
+
 
 class Loss(NamedTuple):
     value: Tensor

@@ -26,15 +26,14 @@ def checks_copies(plan: Plan, data: Data) -> bool:
 def closed(plan: Plan, data: Data, distiller: Distiller) -> tuple[DistilledSet, int]:
     """The set, and how many near-copies had to change. They are looked for among the values that are stored."""
     pixel_range, form = data.corpus.pixel_range if plan.settings.clamp else None, distiller.form
-    already_whole = isinstance(form, Rounded) or (plan.task.protocol.eight_bit and not form.compact)
-    if not (already_whole or plan.settings.bits == FLOAT_BITS):
+    if not (isinstance(form, Rounded) or plan.task.protocol.eight_bit or plan.settings.bits == FLOAT_BITS):
         with torch.no_grad():
-            space, codes = distiller.real.preparation.space, form.codes()
-            spectral = spectral_space(space, form.decode(codes, data.shape))
-            size = plan.settings.bits * sum(code.numel() for code in codes.values()) / 8
-            distiller.form = form = Rounded(form, space, spectral, size)
-        if pixel_range:
-            form.clamp(*pixel_range)
+            space = distiller.real.preparation.space
+            spectral = spectral_space(space, form.decode(form.codes(), data.shape), space.device)
+            distiller.form = form = Rounded.to_bits(form, space, spectral, plan.settings.bits)
+    form.settle()
+    if pixel_range and isinstance(form, Rounded):
+        form.clamp(*pixel_range)
     package = partial(finished, plan, data, distiller, compact_whitening(data.train, plan.task.protocol.whitening))
     removed = []
 

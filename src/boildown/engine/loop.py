@@ -21,6 +21,7 @@ from boildown.ops.optimiser import Optimiser
 from boildown.training.real import RealBatches
 
 _MOST_FAILURES = 20  # Steps in a row without a finite gradient.
+_SETTLING = 0.6  # Of the schedule. By then values have their final size, and there is time to make up for rounding.
 _UNREAD_STEPS = 20  # Steps that the host may run ahead of a GPU.
 
 
@@ -83,6 +84,8 @@ class Distiller(nn.Module):
 
     def step(self, progress: float) -> None:
         """Take one step at `progress`, from 0 to 1, through the schedule."""
+        if progress >= _SETTLING:
+            self.form.settle()
         everything = self.synthetic()
         decoded = self._affordable(everything, self._rng("examples"))
         # Cut the graph here: decode once, and free each group's graph as it ends.

@@ -9,10 +9,13 @@ from boildown.core.errors import InputError
 from boildown.engine.checkpoint import path_for
 from boildown.engine.plan import Plan
 from boildown.networks.network import Network
+from boildown.training.statistics import zca_applies
 
 _RUNTIME_BYTES = 450 << 20  # Python, torch and what the allocator keeps.
 _HEADER_BYTES = 2000
 _MODEL_BYTES, _PASS_BYTES = 700 << 20, 60 << 20  # Of the default pretrained models, and of one picture in them.
+_MOST_KEPT_BYTES = 640 << 20
+_STEPS_PER_SECOND = 8  # Roughly, on a CPU, with images small enough for ZCA.
 
 
 class Needs(NamedTuple):
@@ -26,6 +29,17 @@ class Needs(NamedTuple):
         return self.checkpoint + max(self.file, self.checkpoint)
 
 
+def whitened_bytes(plan: Plan, method: Method) -> int:
+    """What keeping the whitened training images takes, or 0 if it would not pay. ZCA is a third of a CPU's step."""
+    task, hardware = plan.task, plan.task.hardware
+    if hardware.device.type != "cpu" or not zca_applies(task.protocol.whitening, task.shape):
+        return 0
+    steps = plan.settings.steps if plan.seconds is None else _STEPS_PER_SECOND * plan.seconds
+    drawn = steps * sum(group.images for group in method.groups) / hardware.world.size
+    size = sum(task.counts) * task.values * hardware.dtype.itemsize
+    return size if drawn > sum(task.counts) and size <= _MOST_KEPT_BYTES else 0
+
+
 def estimate(plan: Plan, method: Method | None) -> Needs:
     """Count the large arrays. The small factors are the copies of each that a step holds at once."""
     task, settings = plan.task, plan.settings
@@ -37,10 +51,10 @@ def estimate(plan: Plan, method: Method | None) -> Needs:
     examples = min(decoded, max(settings.max_examples, task.classes) if settings.max_examples else decoded)
     step = method.footprint(examples + min(examples, len(plan.memory or ())))
     used, features = step.rows, sum(n.head.in_features for n in networks[: step.networks]) or task.values
-    real = max(min(g.real * (len(g.classes) if g.draw == "per-class" else 1), sum(task.counts)) for g in method.groups)
+    real = min(max(group.images for group in method.groups), sum(task.counts))
     state = sum(tensor.nbytes for tensor in (*method.parameters(), *method.buffers()))
     memory = _RUNTIME_BYTES + state + step.kept_bytes + 4 * stored + 4 * decoded * (6 * task.values + 3 * task.outputs)
-    memory += 4 * (real + used) * (3 * task.values + 2 * features)
+    memory += whitened_bytes(plan, method) + 4 * (real + used) * (3 * task.values + 2 * features)
     memory += max((network.working_bytes(used, task.hardware.device.type == "cpu") for network in networks), default=0)
     if method.fits_kernel:
         side = used if step.whole_kernel else min(used, features)

@@ -40,7 +40,7 @@ def selected(plan: Plan, data: Data) -> DistilledSet:
         return _as_set(plan, data, piece, labels, task.protocol, whitening, 0)
 
     if plan.budget:
-        form = plan.start_form(whitening, images)
+        form = plan.start_form(preparation.space, images)
         assert isinstance(form, Rounded)
         form.clamp(*data.corpus.pixel_range)
         small = plan.budget.filled(form, lambda: holding(Piece("pixels", form.coded())))

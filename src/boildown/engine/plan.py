@@ -32,11 +32,16 @@ class Plan:
 
     def start_form(self, space: Space, start: Tensor, onto_colours: Callable[[Tensor], Tensor] | None = None) -> Form:
         """Under a budget in bytes, codes are so coarse that they must be rounded from the first step."""
+        device = self.task.hardware.device
+        if not (self.budget or self.form.compact):
+            return self.form(self.form_settings, self.task, space, start.to(device)).to(device)
+        spectral = spectral_space(space, onto_colours(start) if onto_colours else start, device)
+        inner = self.form(self.form_settings, self.task, spectral, start.to(device)).to(device)
         if not self.budget:
-            return self.form(self.form_settings, self.task, space, start).to(start.device)
-        spectral = spectral_space(space, onto_colours(start) if onto_colours else start)
-        inner = self.form(self.form_settings, self.task, spectral, start).to(start.device)
-        return Rounded(inner, space, spectral, self.budget.for_codes, onto_colours)
+            return Rounded.to_bits(inner, space, spectral, self.settings.bits)
+        form = Rounded(inner, space, spectral, self.budget.for_codes, onto_colours)
+        form.settle()
+        return form
 
     def record(self, steps: int = 0) -> RunRecord:
         """What a set or a checkpoint remembers of its plan."""

@@ -28,7 +28,7 @@ class HaBaSettings(Settings):
     )
     compact: bool = setting(True, "Half-size bases, and hallucinators that start near the identity.")
     hallucinator_lr: float = setting(0.1, "Their step size, as a share of image_lr.", at_least=0)
-    adversary_width: int = setting(16, "Width of the adversary; 0 turns its losses off.", at_least=0)
+    adversary_width: int = setting(0, "Width of the adversary; 0 turns its losses off.", at_least=0)
 
 
 def _shapes(settings: HaBaSettings, task: Task) -> tuple[Shape, dict[str, tuple[int, ...]]]:
@@ -85,7 +85,11 @@ class HaBa(Form):
             return HaBaSettings(hallucinators=5, compact=False, hallucinator_lr=1.0, adversary_width=128)
         # What whole bases leave of the budget buys more hallucinators.
         per_base, least = _costs(HaBaSettings(), task)
-        return HaBaSettings(hallucinators=min(4, 2 + (task.examples * task.values - least) % per_base // (least // 2)))
+        count = min(4, 2 + (task.examples * task.values - least) % per_base // (least // 2))
+        # Whitened images are rich in detail that half-size bases lack. Hallucinators that learn would fake it, with
+        # one pattern for all classes.
+        whitened = task.colour and task.protocol.whitening != "none"
+        return HaBaSettings(hallucinators=count, hallucinator_lr=0.0 if whitened else HaBaSettings.hallucinator_lr)
 
     @classmethod
     def starts(cls, settings: HaBaSettings, task: Task) -> int:

@@ -8,7 +8,7 @@ from typing import Any, final
 import torch
 from torch import Generator, Tensor
 
-from boildown.core.contracts import Form, ParameterGroup, Space
+from boildown.core.contracts import FLOAT_BITS, Form, ParameterGroup, Space
 from boildown.core.packing import deflate, planes_of
 from boildown.core.randomness import below
 from boildown.core.settings import Settings
@@ -43,8 +43,18 @@ class Rounded(Form):
         self.inner, self.spectral, self.onto_colours = inner, spectral, onto_colours
         self.limits: tuple[float, float] | None = None
         self._last: tuple[Tensor, Tensor] | None = None
-        self.unit, self.size = 1.0, size
-        self.fit(size)
+        self.unit, self.size = 0.0, size  # Nothing is rounded while the unit is 0.
+
+    @staticmethod
+    def to_bits(inner: Form, space: Space, spectral: Whitening, bits: float) -> "Rounded":
+        """With a mean of `bits` for each value."""
+        values = sum(code.numel() for code in inner.codes().values())
+        return Rounded(inner, space, spectral, math.inf if bits == FLOAT_BITS else bits * values / 8)
+
+    def settle(self) -> None:
+        if not self.unit and self.size < math.inf:
+            self.unit = 1.0
+            self.fit(self.size)
 
     def get_extra_state(self) -> dict[str, Any]:
         return {"unit": self.unit}
@@ -56,6 +66,8 @@ class Rounded(Form):
         """The codes before rounding, and a grid for each that is rounded."""
         codes, spectral, grids = self.inner.codes(), self.spectral, {}
         assert spectral.gains is not None
+        if not self.unit:
+            return codes, grids
         if self.onto_colours and (name := self.inner.pixel_code):
             codes[name] = self.onto_colours(codes[name])
         with torch.no_grad():
@@ -93,7 +105,8 @@ class Rounded(Form):
         """What the file stores."""
         codes, grids = self._exact()
         return {
-            name: Coded.of(code, grids[name]) if name in grids else code.detach().cpu() for name, code in codes.items()
+            name: Coded.of(code, grids[name]) if name in grids else code.detach().cpu().contiguous()
+            for name, code in codes.items()
         }
 
     @torch.no_grad()
@@ -115,13 +128,14 @@ class Rounded(Form):
 
     def advance(self, synthetic: Batch, rng: Generator) -> None:
         self.inner.advance(synthetic, rng)
-        if below(_STEPS_PER_MEASURE, rng) == 0:
+        # Measuring makes a GPU wait, and only a budget in bytes is worth that.
+        if self.task.coarse and below(_STEPS_PER_MEASURE, rng) == 0:
             self.unit *= (self.packed_size() / self.size) ** _DAMPING
 
     def clamp(self, low: float, high: float) -> None:
         """Pixels are clipped after their rounding. Before it they may overshoot, which hides its ripples."""
         self.limits = low, high
-        if not self.inner.pixel_code:
+        if not (self.inner.pixel_code and self.unit):
             self.inner.clamp(low, high)
 
     @torch.no_grad()

@@ -16,7 +16,7 @@ from boildown.methods import frepo_presets
 from boildown.methods.frepo_presets import FRePoSettings
 from boildown.ops.augment import augment_variously
 from boildown.ops.clustering import squared_distances, to_class_means
-from boildown.ops.ridge import half_squared_errors, label_margin, platt_errors, ridge_weights
+from boildown.ops.ridge import half_squared_errors, label_margin, lenient, platt_errors, ridge_weights
 from boildown.ops.sharding import Sharing
 from boildown.training.pool import ModelPool
 
@@ -101,7 +101,7 @@ class FRePo(Method):
         """Each real example's error under a ridge head that is fitted on the set."""
         predicted = features @ ridge_weights(support, rows.target, ridge)
         if self.settings.platt:
-            return platt_errors(predicted, real.label, self.log_scale)
+            return lenient(platt_errors(predicted, real.label, self.log_scale), self.settings.leniency)
         return half_squared_errors(predicted, real.target)
 
     def _to_means(self, real: Tensor, labels: Tensor, ours: Tensor, our_labels: Tensor) -> Tensor:

@@ -20,6 +20,7 @@ class FRePoSettings(MethodSettings):
     balance: bool = setting(True, "Draw every class equally often, however rare.")
     ridge: float = setting(1e-3, "Regulariser, relative to the mean kernel diagonal.", at_least=1e-10)
     platt: bool = setting(True, "Score predictions by cross-entropy at a learned temperature, not squared error.")
+    leniency: float = setting(0.0, "Weigh a real example by its class's probability to this power.", at_least=0)
     flip: bool = setting(False, "Append the mirrored set to the kernel.")
     augment: str = setting("none", "Augmentation of the set before the kernel.", choices=AUGMENTATIONS)
     augment_share: float = setting(1.0, "Share of the kernel's images that are augmented.", at_least=0, at_most=1)
@@ -110,32 +111,50 @@ def _for_free_pixels(settings: FRePoSettings, task: Task) -> FRePoSettings:
         label_lr=0.005,
         decay=0.015,  # Without it, gradient noise builds up wherever the loss is flat, and networks train worse.
     )
-    if task.examples < settings.least_rows:
-        return settings
+    many = task.examples >= settings.least_rows
     # Those networks see each image in many guises, and the kernel comes closer to that with two than with one.
-    doubled = task.examples < _MOST_DOUBLED
-    if task.colour and task.coarse and not task.protocol.recipe.steps_by_size:
+    doubled = many and task.examples < _MOST_DOUBLED
+    if not task.colour:
+        return replace(settings, augment="frepo", ridge=1e-2, keep_plain=True) if doubled else settings
+    if many and task.coarse and _trains_briefly(task):
         return _for_many_coarse_images(settings, task)
-    if task.colour:
-        return replace(settings, real_batch=512, augment_share=0.4, flip=doubled and task.mirror)
-    return replace(settings, augment="frepo", ridge=1e-2, keep_plain=True) if doubled else settings
+    if many:
+        settings = replace(settings, real_batch=512, augment_share=0.4, flip=doubled and task.mirror)
+    if task.private:
+        return settings
+    # Much of a colour dataset is beyond any tiny set, and chasing it costs the rest.
+    settings = replace(settings, leniency=0.5, coarse_heads=0.5)
+    ridge = _loose_ridge(task) if _trains_briefly(task) else 0.02
+    return replace(settings, ridge=ridge, real_batch=256 if task.classes <= 20 else 512) if many else settings
+
+
+def _trains_briefly(task: Task) -> bool:
+    return not task.protocol.recipe.steps_by_size
+
+
+def _loose_ridge(task: Task) -> float:
+    """A short training cannot fit many images closely, so the head must not either."""
+    return min(0.3, task.examples / 1600)
 
 
 def _for_many_coarse_images(settings: FRePoSettings, task: Task) -> FRePoSettings:
-    """A short training cannot fit them all, so the head must not either. Values move far before their rounding does."""
-    loose = replace(
-        settings, ridge=min(0.3, task.examples / 1600), coarse_heads=0.5, class_means=1.0, augment_share=0.8
-    )
+    """Values move far before their rounding does."""
+    loose = replace(settings, ridge=_loose_ridge(task), coarse_heads=0.5, class_means=1.0, augment_share=0.8)
     return replace(loose, real_batch=512, image_lr=0.05, label_lr=0.015, pool_size=2, lifetime=200, pool_batch=64)
 
 
 def _for_growing(settings: FRePoSettings, task: Task) -> FRePoSettings:
     """Images that only tell a few classes apart say little against later ones, so they must also look like their class.
 
-    Labels stay fixed, because the scales that separate stages learn for them would not agree.
+    With few classes the labels stay fixed, because the scales that separate stages learn for them would not agree.
     """
     if task.classes >= _SELF_SUFFICIENT_CLASSES:
-        return replace(settings, joint=False)
+        if task.protocol.hard_labels or task.private or not task.colour:
+            return replace(settings, joint=False)
+        general = replace(
+            settings, ridge=max(0.06, _loose_ridge(task)), leniency=0.5, coarse_heads=0.5, class_means=1.0
+        )
+        return replace(general, joint=False, network="conv", image_lr=0.04)
     return replace(
         settings,
         steps=settings.steps * min(task.examples + 30, 200) // 200,

@@ -1,5 +1,6 @@
 """MTT (Cazenavette, Wang, Torralba, Efros and Zhu, 2022): match the training trajectories of experts."""
 
+import math
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import final
@@ -26,7 +27,8 @@ _LEAST_RATE = 1e-4
 
 @dataclass(frozen=True, kw_only=True)
 class MTTSettings(MethodSettings):
-    experts: int = setting(8, "Expert trajectories.", at_least=1)
+    experts: int = setting(8, "Most expert trajectories.", at_least=1)
+    steps_per_expert: int = setting(50, "A short run trains one expert for each this many steps.", at_least=1)
     expert_lr: float = setting(0.01, "The experts' SGD rate.", at_least=1e-8)
     expert_batch: int = setting(64, "The experts' batch.", at_least=1)
     interval: int = setting(25, "Expert updates between snapshots; 0 means an epoch.", at_least=0)
@@ -96,11 +98,17 @@ class MTT(Method):
         segments = self.settings.max_start - 1 + self.settings.span  # Later snapshots would never be used.
         return Experts(real, self.task, self.training_recipe, segments, self.settings.interval)
 
+    def _wanted(self, seconds: float | None) -> int:
+        """How many experts the run can make use of. Under a time limit, the clock decides."""
+        settings = self.settings
+        useful = math.ceil(max(1, settings.steps) / settings.steps_per_expert)
+        return min(settings.experts, useful) if seconds is None else settings.experts
+
     def prepare(self, real: RealData, seconds: float | None) -> None:
-        self.experts = self._experts(real).gather(self.settings.experts, seconds and _EXPERT_SHARE * seconds)
+        self.experts = self._experts(real).gather(self._wanted(seconds), seconds and _EXPERT_SHARE * seconds)
 
     def rehearse(self, real: RealData, seconds: float | None) -> tuple[float, int]:
-        stand_in, needed, size = self._experts(real).rehearse(self.settings.experts)
+        stand_in, needed, size = self._experts(real).rehearse(self._wanted(seconds))
         self.experts = [stand_in]
         share = min(1, _EXPERT_SHARE * seconds / needed) if seconds and needed else 1
         return share * needed, round(share * size)

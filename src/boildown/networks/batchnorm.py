@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from boildown.core.world import ALONE, World
+from boildown.networks.winograd import Conv3x3
 
 
 class BatchNorm(nn.BatchNorm2d):
@@ -33,7 +34,11 @@ class NormalisedConv(nn.Module):
 
     def __init__(self, inputs: int, outputs: int, kernel: int, stride: int) -> None:
         super().__init__()
-        self.convolution = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
+        self.convolution = (
+            Conv3x3(inputs, outputs, bias=False)
+            if (kernel, stride) == (3, 1)
+            else nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
+        )
         self.norm = BatchNorm(outputs)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -42,7 +47,10 @@ class NormalisedConv(nn.Module):
             return norm(convolution(x))
         assert norm.running_mean is not None and norm.running_var is not None
         gain = norm.weight * (norm.running_var + norm.eps).rsqrt()
-        weight, bias = convolution.weight * gain[:, None, None, None], norm.bias - gain * norm.running_mean
+        bias = norm.bias - gain * norm.running_mean
+        if isinstance(convolution, Conv3x3):
+            return convolution.scaled(x, gain, bias)
+        weight = convolution.weight * gain[:, None, None, None]
         return nn.functional.conv2d(x, weight, bias, convolution.stride, convolution.padding)
 
 

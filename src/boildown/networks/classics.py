@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from boildown.core.task import Shape
 from boildown.networks.batchnorm import BatchNorm, NormalisedConv
+from boildown.networks.winograd import Conv3x3
 
 
 def mlp(shape: Shape, width: int) -> nn.Module:
@@ -19,7 +20,9 @@ def _stack(channels: int, plan: list[tuple[int, int, bool]], normalised: bool) -
     """Each entry of `plan` is a convolution's width, its kernel size and whether max pooling follows."""
     layers: list[nn.Module] = []
     for width, kernel, pooled in plan:
-        layers.append(nn.Conv2d(channels, width, kernel, padding=kernel // 2))
+        layers.append(
+            Conv3x3(channels, width) if kernel == 3 else nn.Conv2d(channels, width, kernel, padding=kernel // 2)
+        )
         layers += [BatchNorm(width)] if normalised else []
         layers += [nn.ReLU(inplace=True)] + ([nn.MaxPool2d(2, ceil_mode=True)] if pooled else [])
         channels = width

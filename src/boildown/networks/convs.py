@@ -8,7 +8,7 @@ from torch import nn
 from boildown.core.task import Shape
 from boildown.networks.batchnorm import BatchNorm, NormalisedConv
 from boildown.networks.layers import InstanceNorm, Pool
-from boildown.networks.winograd import Conv3x3
+from boildown.networks.winograd import Conv3x3, PooledConv
 
 
 def depth_for(shape: Shape) -> int:
@@ -34,7 +34,7 @@ def frepo_conv(shape: Shape, width: int, norm: str = "none") -> nn.Module:
             layers.append(BatchNorm(channels, momentum=0.9))  # The authors' 0.1 is in Flax's convention.
         elif norm == "instance":
             layers.append(InstanceNorm(channels))
-        layers += [Conv3x3(channels, 2 * channels), nn.ReLU(inplace=True), Pool()]
+        layers.append(PooledConv(channels, 2 * channels))
     return nn.Sequential(*layers)
 
 
@@ -42,7 +42,7 @@ def dc_convnet(shape: Shape, width: int) -> nn.Module:
     """DC's ConvNet: convolution, instance norm, ReLU and pooling, at one width."""
     layers: list[nn.Module] = []
     for block in range(depth_for(shape)):
-        convolution = nn.Conv2d(width, width, 3, padding=1) if block else _first_convolution(shape, width)
+        convolution = Conv3x3(width, width) if block else _first_convolution(shape, width)
         layers += [convolution, InstanceNorm(width, nn.ReLU(inplace=True), Pool())]
     return nn.Sequential(*layers)
 
@@ -56,7 +56,4 @@ def averaging_conv(shape: Shape, width: int) -> nn.Module:
 
 def rfad_conv(shape: Shape, width: int) -> nn.Module:
     """RFAD's random-feature network: no norm, one width."""
-    layers: list[nn.Module] = []
-    for block in range(depth_for(shape)):
-        layers += [nn.Conv2d(width if block else shape[0], width, 3, padding=1), nn.ReLU(inplace=True), Pool()]
-    return nn.Sequential(*layers)
+    return nn.Sequential(*(PooledConv(width if block else shape[0], width) for block in range(depth_for(shape))))

@@ -30,7 +30,7 @@ _KEPT_BYTES = (4 << 30, 256 << 20)
 def _pooled_maps(body: nn.Module) -> Iterator[list[Tensor]]:
     """Collect what the body's own pooling layers give inside the block."""
     maps: list[Tensor] = []
-    layers = (layer for layer in body.children() if isinstance(layer, Pool))
+    layers = (layer for layer in body.children() if isinstance(layer, Pool | winograd.PooledConv))
     with ExitStack() as hooks:
         for layer in layers:
             hooks.enter_context(layer.register_forward_hook(lambda _, __, output: maps.append(output)))
@@ -115,12 +115,18 @@ class Network(nn.Module):
         chunks = x.split(self.chunk(x))
         if x.requires_grad and len(x) * self._map_bytes() > _KEPT_BYTES[x.is_cpu]:
             return torch.cat([checkpoint(function, chunk, use_reentrant=False) for chunk in chunks])
-        with nullcontext() if self.bf16 else winograd.fixed_weights(self.body, x):
+        with self.fixed_weights(x):
             return torch.cat([function(chunk) for chunk in chunks]) if len(chunks) > 1 else function(x)
 
-    def chunk(self, x: Tensor) -> int:
+    def fixed_weights(self, x: Tensor, learning: bool = False) -> AbstractContextManager[None]:
+        """Prepare the weights once for all chunks of `x`. With `learning`, their gradients arrive as the block ends."""
+        return nullcontext() if self.bf16 else winograd.fixed_weights(self.body, x, learning)
+
+    def chunk(self, x: Tensor, learning: bool = False) -> int:
         """How many images of `x` to pass at once, in pieces of even size."""
-        pieces = math.ceil(len(x) * self._map_bytes() / _CHUNK_BYTES[x.is_cpu])
+        # Each piece adds to every weight's gradient, which is four times as large on Winograd's route.
+        most = _CHUNK_BYTES[x.is_cpu] * (2.5 if learning and x.is_cpu and not self.bf16 else 1)
+        pieces = math.ceil(len(x) * self._map_bytes() / most)
         return math.ceil(len(x) / pieces)
 
     @property

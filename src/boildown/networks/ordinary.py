@@ -13,6 +13,7 @@ from boildown.core.task import Shape
 from boildown.networks.batchnorm import NormalisedConv
 from boildown.networks.classics import Residual
 from boildown.networks.convs import depth_for
+from boildown.networks.winograd import Conv3x3
 
 
 def _widths(first: int, most: int, blocks: int) -> list[int]:
@@ -25,7 +26,7 @@ def cnn(shape: Shape, width: int) -> nn.Module:
     widths = _widths(width, 2 * width, blocks := depth_for(shape))
     layers: list[nn.Module] = []
     for inputs, outputs in pairwise([channels, *widths]):
-        layers += [nn.Conv2d(inputs, outputs, 3, padding=1), nn.MaxPool2d(2), nn.ReLU()]
+        layers += [Conv3x3(inputs, outputs), nn.MaxPool2d(2), nn.ReLU()]
     hidden = nn.Linear(widths[-1] * (height >> blocks) * (side >> blocks), 4 * width)
     return nn.Sequential(*layers, nn.Flatten(), hidden, nn.ReLU())
 

@@ -2,16 +2,18 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from boildown.networks.layers import Pool
+
 _POINTS = (0.0, 1.0, -1.0, 2.0, -2.0)  # Where polynomials are evaluated, with infinity as the sixth.
 _TILE = 4
 # The transforms outweigh the saving on narrower maps, and transforming the weights does on fewer images.
-_LEAST_CHANNELS, _LEAST_IMAGES = 128, 64
-_TILES_AT_ONCE = 400  # So that what passes between the three products stays in cache.
+_LEAST_CHANNELS, _LEAST_LEARNING_CHANNELS, _LEAST_IMAGES = 64, 32, 16
 
 
 def _powers(count: int) -> Tensor:
@@ -24,7 +26,18 @@ def _on_both_axes(matrix: Tensor) -> Tensor:
     return torch.kron(matrix.contiguous(), matrix.contiguous()).float()
 
 
-_FOR_WEIGHTS, _FOR_INPUT, _FOR_OUTPUT = map(_on_both_axes, (_powers(3), _powers(6).inverse().T, _powers(_TILE).T))
+_FOR_WEIGHTS, _FOR_OUTPUT = _on_both_axes(_powers(3)), _on_both_axes(_powers(_TILE).T)
+_FOR_POOLING = _on_both_axes(torch.eye(2).repeat_interleave(2, dim=1) / 2)
+
+
+@cache
+@torch.inference_mode(False)
+def _along(side: int) -> Tensor:
+    """[tiles, 6, side]: pads a line of pixels, cuts it into overlapping tiles and transforms each."""
+    matrix = torch.zeros(side // _TILE, 6, side + 2)
+    for tile, rows in enumerate(matrix):
+        rows[:, _TILE * tile : _TILE * tile + 6] = _powers(6).inverse().T
+    return matrix[:, :, 1:-1].contiguous()
 
 
 def transform_weights(weight: Tensor) -> Tensor:
@@ -32,53 +45,89 @@ def transform_weights(weight: Tensor) -> Tensor:
     return (_FOR_WEIGHTS @ weight.permute(2, 3, 1, 0).reshape(9, -1)).view(36, weight.shape[1], -1)
 
 
-def convolve(x: Tensor, weights: Tensor) -> Tensor:
-    """Convolve with padding 1 and no bias. Both sides of `x` are multiples of 4."""
+def convolve(x: Tensor, weights: Tensor, bias: Tensor | None, pooled: bool) -> Tensor:
+    """Convolve with padding 1. Both sides of `x` are multiples of 4. If `pooled`, ReLU and 2 x 2 averaging follow."""
     count, channels, height, width = x.shape
-    padded = functional.pad(x.permute(0, 2, 3, 1), (0, 0, 1, 1, 1, 1))
-    tiles = padded.unfold(1, 6, _TILE).unfold(2, 6, _TILE).permute(4, 5, 0, 1, 2, 3).reshape(36, -1)
-    products = torch.bmm((_FOR_INPUT @ tiles).view(36, -1, channels), weights)
-    y = (_FOR_OUTPUT @ products.view(36, -1)).view(_TILE, _TILE, count, height // _TILE, width // _TILE, -1)
-    return y.permute(2, 3, 0, 4, 1, 5).reshape(count, height, width, -1).permute(0, 3, 1, 2)
+    down = _along(height).flatten(0, 1)
+    across = _along(width).transpose(0, 1).flatten(0, 1).expand(6, -1, -1)
+    done, side = [], _TILE // (1 + pooled)
+    # Going through a flat view returns the gradient channels-last, which spares the layer before a far larger copy.
+    lines = x.permute(0, 2, 3, 1).reshape(-1).view(count, height, width, -1).permute(1, 2, 0, 3).reshape(height, -1)
+    # One row of tiles at a time, so that what passes between the products stays in cache.
+    for row in (down @ lines).view(-1, 6, width, count * channels):
+        products = torch.bmm(torch.bmm(across, row).view(36, -1, channels), weights).view(36, -1)
+        if bias is None:
+            y = _FOR_OUTPUT @ products
+        else:
+            y = torch.addmm(bias.repeat(width // _TILE * count), _FOR_OUTPUT, products)
+        y = _FOR_POOLING @ y.relu_() if pooled else y
+        done.append(y.view(side, side, width // _TILE, count, -1).permute(3, 0, 2, 1, 4))
+    return torch.stack(done, dim=1).flatten(3, 4).flatten(1, 2).permute(0, 3, 1, 2)
 
 
 class Conv3x3(nn.Conv2d):
     """Keeps the size of its input, and takes Winograd's route where that pays."""
 
-    def __init__(self, inputs: int, outputs: int) -> None:
-        super().__init__(inputs, outputs, 3, padding=1)
+    def __init__(self, inputs: int, outputs: int, bias: bool = True) -> None:
+        super().__init__(inputs, outputs, 3, padding=1, bias=bias)
         self.transformed: Tensor | None = None
 
     def weights_for(self, x: Tensor) -> Tensor | None:
         """The transformed weights, if they pay for as many images as `x` has, of its type."""
-        wide = self.in_channels >= _LEAST_CHANNELS and len(x) >= _LEAST_IMAGES
-        return transform_weights(self.weight) if wide and x.dtype == torch.float32 and _gains(x.device) else None
+        learning = self.weight.requires_grad and torch.is_grad_enabled()
+        wide = self.in_channels >= (_LEAST_LEARNING_CHANNELS if learning else _LEAST_CHANNELS)
+        pays = wide and _gains(x.device) and x.dtype == torch.float32 and len(x) >= _LEAST_IMAGES
+        return transform_weights(self.weight) if pays else None
+
+    def _route(self, x: Tensor) -> Tensor | None:
+        """The transformed weights, or None for the direct route. A line's transform costs more the longer it is."""
+        if any(side % _TILE or side > self.in_channels for side in x.shape[2:]):
+            return None
+        return self.weights_for(x) if self.transformed is None else self.transformed
 
     def forward(self, input: Tensor) -> Tensor:
-        height, width = input.shape[2:]
-        if height % _TILE or width % _TILE or self.bias is None:
-            return super().forward(input)
-        if (weights := self.weights_for(input) if self.transformed is None else self.transformed) is None:
-            return super().forward(input)
-        pieces = input.split(max(1, _TILES_AT_ONCE * _TILE**2 // (height * width)))
-        done = [convolve(piece, weights) for piece in pieces]
-        return (torch.cat(done) if len(done) > 1 else done[0]) + self.bias[:, None, None]
+        weights = self._route(input)
+        return super().forward(input) if weights is None else convolve(input, weights, self.bias, pooled=False)
+
+    def scaled(self, x: Tensor, gain: Tensor, bias: Tensor) -> Tensor:
+        """Convolve with each output channel's weights times its `gain`, and with `bias` in place of its own."""
+        if (weights := self._route(x)) is None:
+            return functional.conv2d(x, self.weight * gain[:, None, None, None], bias, padding=1)
+        return convolve(x, weights * gain, bias, pooled=False)
+
+
+class PooledConv(Conv3x3):
+    """A convolution, ReLU and `Pool`. Winograd's route pools each tile where it lies, and copies a quarter as much."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__(inputs, outputs)
+        self.then = nn.Sequential(nn.ReLU(inplace=True), Pool())
+
+    def forward(self, input: Tensor) -> Tensor:
+        if (weights := self._route(input)) is None:
+            return self.then(nn.Conv2d.forward(self, input))
+        return convolve(input, weights, self.bias, pooled=True)
 
 
 def _gains(device: torch.device) -> bool:
     """With AVX-512, oneDNN's direct convolution was measured to be as fast. Other processors were not measured."""
     exact = not torch.is_autocast_enabled("cpu")  # The transforms amplify rounding too much for bf16.
-    return device.type == "cpu" and exact and torch.backends.cpu.get_cpu_capability() == "AVX2"
+    here = device.type == "cpu" and not torch.compiler.is_compiling()  # An exported model may run anywhere.
+    return here and exact and torch.backends.cpu.get_cpu_capability() == "AVX2"
 
 
 @contextmanager
-def fixed_weights(network: nn.Module, x: Tensor) -> Iterator[None]:
-    """Transform the weights once for all the chunks of `x`."""
+def fixed_weights(network: nn.Module, x: Tensor, learning: bool = False) -> Iterator[None]:
+    """Transform the weights once for all the chunks of `x`. With `learning`, take their gradients back once too."""
     layers = [layer for layer in network.modules() if isinstance(layer, Conv3x3)]
+    found = [(layer, weights) for layer in layers if (weights := layer.weights_for(x)) is not None]
     try:
-        for layer in layers:
-            layer.transformed = layer.weights_for(x)
+        for layer, weights in found:
+            layer.transformed = weights.detach().requires_grad_(weights.requires_grad) if learning else weights
         yield
+        for layer, weights in found if learning else ():
+            if layer.transformed is not None and layer.transformed.grad is not None:
+                weights.backward(layer.transformed.grad)
     finally:
         for layer in layers:
             layer.transformed = None

@@ -29,12 +29,12 @@ def few_digits(positive: Tensor, bits: int) -> Tensor:
     return torch.ldexp((mantissa * (2 << bits)).round() / (2 << bits), exponent)
 
 
-def spectral_space(space: Space, images: Tensor) -> Whitening:
+def spectral_space(space: Space, images: Tensor, device: torch.device) -> Whitening:
     """The gain that `space` gives each frequency of the images' own colours, as a whitening that is quick to apply."""
     pixels = images[:: 1 + images.numel() // _CHUNK_VALUES].transpose(0, 1).flatten(1).double().cpu()
-    colours = torch.linalg.eigh(torch.atleast_2d(pixels.cov())).eigenvectors.to(images)
-    mean, count = pixels.mean(1).to(images)[:, None, None], math.ceil(_PROBED_VALUES / images[0].numel())
-    signs = torch.randint(2, (count, *images.shape[1:]), generator=stream(0, "gains")).to(images) * 2 - 1
+    colours = torch.linalg.eigh(torch.atleast_2d(pixels.cov())).eigenvectors.to(device, images.dtype)
+    mean, count = pixels.mean(1).to(colours)[:, None, None], math.ceil(_PROBED_VALUES / images[0].numel())
+    signs = torch.randint(2, (count, *images.shape[1:]), generator=stream(0, "gains")).to(colours) * 2 - 1
     response = space(mean + _mixed(colours, inverse_dct(signs))) - space(mean.expand(1, *images.shape[1:]))
     gains = dct(_mixed(colours.T, response)).square().mean(0).sqrt()
     return Whitening({"mean": mean, "std": torch.ones_like(mean), "colours": colours, "gains": gains})

@@ -60,6 +60,14 @@ def platt_errors(predicted: Tensor, labels: Tensor, log_scale: Tensor) -> Tensor
     return functional.cross_entropy(log_scale.exp() * predicted, labels, reduction="none")
 
 
+def lenient(cross_entropy: Tensor, power: float) -> Tensor:
+    """(1 - p^power) / power for the true class's probability p, so that hopeless examples count less.
+
+    It is the generalised cross-entropy of Zhang and Sabuncu (2018).
+    """
+    return -torch.expm1(-power * cross_entropy) / power if power else cross_entropy
+
+
 def solve_labels(kernel: Tensor, blocks: Iterable[tuple[Tensor, Tensor]], ridge: float) -> Tensor:
     """Return the support labels of least norm that fit the real data best.
 

@@ -5,7 +5,7 @@ import logging
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +35,7 @@ from boildown.sets.upgrades import from_format_1
 from boildown.training.classifier import Classifier
 from boildown.training.model import temperature, train_model
 from boildown.training.preparation import Preparation, prepare
+from boildown.training.teaching import for_student, lessons, needs_teacher
 
 log = logging.getLogger(__name__)
 FORMAT_VERSION = 2
@@ -140,10 +141,15 @@ class DistilledSet(Dataset[tuple[Tensor, int]]):
         return Batch.of(preparation(protocol.as_kept(self.images, self.pixel_range).to(device)), labels, targets)
 
     @public
-    def fit(self, network: str | NetworkFactory | None = None, *, seed: int = 0, device: str = "auto") -> Classifier:
+    def fit(
+        self, network: str | NetworkFactory | None = None, *, teacher: bool = True, seed: int = 0, device: str = "auto"
+    ) -> Classifier:
         """Train the network that the set was made for, or `network` in its place, by the set's protocol.
 
         The result has `predict` and `predict_proba` for images of any kind, and `save`.
+
+        Args:
+            teacher: Under `quick` and `frepo`, train the set's own network first, and let `network` learn from it.
         """
         protocol = as_set(self).protocol
         factories: dict[str, NetworkFactory] = {}
@@ -154,7 +160,18 @@ class DistilledSet(Dataset[tuple[Tensor, int]]):
         log.info("Training on %s.", hardware.describe())
         preparation = prepare(protocol, Whitening(self.whitening), self.pixel_range, hardware, factories)
         examples, rng = self.batch(preparation, protocol), stream(seed, "fit")
-        model = train_model(protocol, examples.__getitem__, len(self), len(self.classes), hardware, rng, factories)
+        train = partial(
+            train_model, count=len(self), classes=len(self.classes), hardware=hardware, rng=rng, factories=factories
+        )
+        if teacher and needs_teacher(self.protocol, protocol):
+            student = for_student(protocol, len(self))
+            train(student.changed(steps=1), examples.__getitem__)  # A network that cannot train fails before the wait.
+            model = train(
+                student,
+                lessons(train(self.protocol, examples.__getitem__, note="the teacher"), examples, protocol, rng),
+            )
+        else:
+            model = train(protocol, examples.__getitem__)
         return Classifier(preparation, model, self.classes, self.shape, self.pixel_range, temperature(model, examples))
 
     @public

@@ -10,6 +10,8 @@ from boildown.core.task import Batch, Group, centred_targets
 from boildown.data.dataset import Split
 from boildown.training.preparation import Preparation
 
+_CHUNK = 1024
+
 
 class Examples:
     """A split, prepared."""
@@ -24,6 +26,13 @@ class Examples:
     def take(self, index: Tensor) -> Batch:
         label = onto(self.split.labels[index], self.preparation.device)
         return Batch.of(self.inputs(index), label, centred_targets(label, self.outputs))
+
+    def keep(self, dtype: torch.dtype) -> None:
+        """Prepare every image now, and look them up from then on."""
+        kept = torch.empty(len(self), *self.split.shape, dtype=dtype, device=self.preparation.device)
+        for rows in torch.arange(len(self)).split(_CHUNK):
+            kept[rows] = self.inputs(rows).to(dtype)
+        self.inputs = lambda index: kept.index_select(0, index).float()
 
 
 class RealBatches(Examples):

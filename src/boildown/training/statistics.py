@@ -13,6 +13,7 @@ from boildown.core.errors import InputError
 from boildown.core.files import cache_folder, digest
 from boildown.core.hardware import like
 from boildown.core.progress import announce
+from boildown.core.task import Shape
 from boildown.data.dataset import Split
 from boildown.ops.whitening import ZCA_MAX_VALUES, Whitening
 
@@ -38,7 +39,7 @@ def compact_whitening(split: Split, kind: str) -> Whitening:
 
 
 def fit_whitening(split: Split, kind: str) -> Whitening:
-    if not (kind.startswith("zca") and _zca_applies(split)):
+    if not zca_applies(kind, split.shape):
         return compact_whitening(split, kind)
     folder = cache_folder("whitening")
     path = folder / f"{digest(split.fingerprint, split.shape, kind)}.safetensors"
@@ -77,8 +78,8 @@ def colour_projection(split: Split) -> Callable[[Tensor], Tensor] | None:
     return lambda x: (like(matrix, x) @ (x.flatten(2) - like(centre, x)) + like(centre, x)).view(x.shape)
 
 
-def _zca_applies(split: Split) -> bool:
-    return split.shape[0] == 3 and math.prod(split.shape) <= ZCA_MAX_VALUES
+def zca_applies(kind: str, shape: Shape) -> bool:
+    return kind.startswith("zca") and shape[0] == 3 and math.prod(shape) <= ZCA_MAX_VALUES
 
 
 def _mean_image(split: Split, rows: Tensor) -> Tensor:

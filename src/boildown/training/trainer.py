@@ -65,8 +65,8 @@ class Trainer(nn.Module):
         self.network.train().share_statistics(world)
         for parameter in self.optimiser.learned:
             parameter.requires_grad_(True)
-        size = len(own) if self.whole_batches else self.network.chunk(own.x)
-        with torch.enable_grad(), self.network.dropout_from(rng):
+        size = len(own) if self.whole_batches else self.network.chunk(own.x, learning=True)
+        with torch.enable_grad(), self.network.dropout_from(rng), self.network.fixed_weights(own.x, learning=True):
             for start in range(0, len(own), size):
                 part = own[start : start + size]
                 (self._errors(self(part.x), part) @ part.weight / len(batch)).backward()
