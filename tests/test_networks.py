@@ -168,3 +168,11 @@ def test_pool_staggers_ages_mixes_architectures_and_replaces_the_old():
         pool.age(Batch.of(torch.randn(3, 1, 8, 8, generator=rng()), labels, centred_targets(labels, 3)), rng(step))
         ages.append((pool.ages[0], pool.trainers[0].optimiser.count))
     assert ages == [(1, 1), (2, 2), (3, 3), (4, 4), (0, 0), (1, 1)]
+
+
+@pytest.mark.parametrize(
+    ("name", "width", "wanted"), [("resnet", 14, False), ("resnet", 16, True), ("own:it", 0, False)]
+)
+def test_a_narrow_strided_shortcut_keeps_a_network_off_the_layout_that_crashes(name, width, wanted):
+    own = {"own:it": lambda: nn.Conv2d(3, 8, 1, stride=2)}
+    assert build_network(name, width, (3, 8, 8), 2, CPU, rng(), own).channels_last == wanted

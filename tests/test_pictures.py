@@ -54,9 +54,12 @@ def png(width, height, depth, colour, rows, extra=()):
     return b"\x89PNG\r\n\x1a\n" + b"".join(parts)
 
 
-def test_a_transparent_level_of_a_4_bit_png_is_found():
-    content = png(4, 4, 4, 0, b"\0\x12\x34" * 4, [(b"tRNS", b"\0\2")])
-    assert decode(content, (4, 4))[0, :, 0].tolist() == [17, 255, 51, 68]
+@pytest.mark.parametrize(("depth", "row"), [(2, b"\x1b"), (4, bytes.fromhex("0123456789abcdef"))])
+def test_every_transparent_level_of_a_shallow_png_is_found(depth, row):
+    levels = list(range(0, 256, 255 // (2**depth - 1)))
+    for key, level in enumerate(levels):
+        content = png(len(levels), 1, depth, 0, b"\0" + row, [(b"tRNS", bytes([0, key]))])
+        assert decode(content, (1, len(levels))).ravel().tolist() == [255 if one == level else one for one in levels]
 
 
 @pytest.mark.parametrize("form", ["PNG", "TIFF"])

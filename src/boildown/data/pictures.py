@@ -134,11 +134,12 @@ def _pixels(image: Image.Image, size: Size, extent: tuple[float, ...] | None) ->
 
 
 def _rescale_colour_key(image: Image.Image) -> None:
-    """Pillow scales a PNG's samples to 8 bits, but not the colour that it marks as transparent."""
+    """Pillow scales a PNG's samples to 8 bits, but not always the colour that it marks as transparent."""
     if image.format == "PNG" and "transparency" in image.info and (tiles := getattr(image, "tile", None)):
         stored, key = tiles[0][3], image.info["transparency"]
         if stored in ("L;2", "L;4"):
-            image.info["transparency"] = key * (85 if stored == "L;2" else 17)
+            step = 85 if stored == "L;2" else 17
+            image.info["transparency"] = step * (key if key * step <= 255 else round(key / step))
         elif stored == "RGB;16B":
             image.info["transparency"] = tuple(part >> 8 for part in key)
 

@@ -37,6 +37,11 @@ def _pooled_maps(body: nn.Module) -> Iterator[list[Tensor]]:
         yield maps
 
 
+def _unsafe_channels_last(layer: nn.Module) -> bool:
+    """With AVX2, oneDNN's backward pass for such a layer writes outside its memory, and the process crashes."""
+    return isinstance(layer, nn.Conv2d) and layer.kernel_size == (1, 1) != layer.stride and layer.in_channels < 8
+
+
 class Network(nn.Module):
     """A feature body and a linear head. Takes and returns float32, whatever it computes in."""
 
@@ -54,6 +59,8 @@ class Network(nn.Module):
         self.block_channels = [pooled.shape[1] for pooled in maps]
 
     def on(self, hardware: Hardware, layout: torch.memory_format = torch.channels_last) -> "Network":
+        if hardware.device.type == "cpu" and any(map(_unsafe_channels_last, self.modules())):
+            layout = torch.contiguous_format
         self.bf16, self.channels_last = hardware.bf16, layout == torch.channels_last
         return self.to(hardware.device, memory_format=layout)  # type: ignore[call-overload]
 

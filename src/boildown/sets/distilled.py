@@ -5,7 +5,7 @@ import logging
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +33,7 @@ from boildown.sets.soundness import MALFORMED, Unsound, check_set, check_storage
 from boildown.sets.storage import Piece, Storage
 from boildown.sets.upgrades import from_format_1
 from boildown.training.classifier import Classifier
-from boildown.training.model import temperature, train_model
+from boildown.training.model import Model, temperature, train_model
 from boildown.training.preparation import Preparation, prepare
 from boildown.training.teaching import for_student, lessons, needs_teacher
 
@@ -160,18 +160,16 @@ class DistilledSet(Dataset[tuple[Tensor, int]]):
         log.info("Training on %s.", hardware.describe())
         preparation = prepare(protocol, Whitening(self.whitening), self.pixel_range, hardware, factories)
         examples, rng = self.batch(preparation, protocol), stream(seed, "fit")
-        train = partial(
-            train_model, count=len(self), classes=len(self.classes), hardware=hardware, rng=rng, factories=factories
-        )
+
+        def train(how: Protocol, take: Callable[[Tensor], Batch] = examples.__getitem__, note: str = "") -> Model:
+            return train_model(how, take, len(self), len(self.classes), hardware, rng, factories, note)
+
         if teacher and needs_teacher(self.protocol, protocol):
             student = for_student(protocol, len(self))
-            train(student.changed(steps=1), examples.__getitem__)  # A network that cannot train fails before the wait.
-            model = train(
-                student,
-                lessons(train(self.protocol, examples.__getitem__, note="the teacher"), examples, protocol, rng),
-            )
+            train(student.changed(steps=0))  # A network that does not suit is refused before the wait.
+            model = train(student, lessons(train(self.protocol, note="the teacher"), examples, protocol, rng))
         else:
-            model = train(protocol, examples.__getitem__)
+            model = train(protocol)
         return Classifier(preparation, model, self.classes, self.shape, self.pixel_range, temperature(model, examples))
 
     @public
