@@ -43,14 +43,14 @@ def hundred(options: Namespace, scratch: Path) -> None:
     """CIFAR-100 in five stages at the paper's ipc of 20, for one class order: the score after the last."""
     data, stages, rows = boildown.read(options.cifar100), class_stages(100, 5, 0), []
     first, everything = only(data, stages[0]), only(data, list(chain.from_iterable(stages)))
-    for method, length in (("frepo", {"time": 15 * yard()}), ("random", {})):
+    for method, length in (("frepo", {"time": 12 * yard()}), ("random", {})):
         memory, choices = None, {"ipc": 20, "method": method, "protocol": "quick", "growing": True, "check": False}
         for classes in stages:
             memory = boildown.distill(only(data, classes), memory=memory, **choices, **length)
         scorer = Scorer.of(first, memory.protocol, Hardware.detect(), 0, {}).on(everything)
-        trainings = memory.protocol, memory.protocol.changed(epochs=200)
+        trainings = memory.protocol, memory.protocol.changed(epochs=150)
         rows.append((method, *(percent(scorer.score_set(memory, training, 1)) for training in trainings)))
-    publish("hundred", ("Memory", "`quick`, which is 25 epochs", "`--epochs 200`"), rows)
+    publish("hundred", ("Memory", "`quick`, which is 25 epochs", "`--epochs 150`"), rows)
 
 
 def _ten_thousand(source: str, path: Path) -> Path:

@@ -64,7 +64,9 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     return "\n".join(f"| {' | '.join(map(str, line))} |" for line in (header, ["---"] * len(header), *rows))
 
 
-def publish(name: str, header: Sequence[str], rows: Iterable[Sequence[object]], device: str = "cpu") -> None:
+def publish(
+    name: str, header: Sequence[str], rows: Iterable[Sequence[object]], device: str = "cpu", command: str = ""
+) -> None:
     """Print a table, and put a CPU's between the markers of its name in the docs."""
     precision = "bf16" if Hardware.detect("cpu").bf16 else "float32"
     machine = f"{torch.get_num_threads()} {torch.backends.cpu.get_cpu_capability()} cores, {precision}"
@@ -72,7 +74,8 @@ def publish(name: str, header: Sequence[str], rows: Iterable[Sequence[object]], 
     if device != "cpu":
         print(f"{text}\n\n{torch.cuda.get_device_name(device)}, torch {torch.__version__}", flush=True)
         return
-    text += f"\n\n`python -m benchmarks {name}`: {machine}, torch {torch.__version__}; a yard was {yard():.1f} s."
+    text += f"\n\n`python -m benchmarks {command or name}`: {machine}, torch {torch.__version__}; "
+    text += f"a yard was {yard():.1f} s."
     print(text, flush=True)
     block = re.compile(rf"(<!-- {name} -->\n).*?(<!-- end -->)", re.DOTALL)
     for page in DOCS.glob("*.md"):

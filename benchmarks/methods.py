@@ -15,7 +15,7 @@ SHORTENED = {
     "dsa": "--preset paper --steps 250 --set real_batch=32",
     "dm": "--preset paper --steps 800 --set real_batch=32",
 }
-_LONGER_MTT = "--steps 400 --set unroll=30 --set interval=50 --set span=5 --set student_lr=0.04 --set rate_lr=5e-4"
+_LONGER_MTT = "--steps 300 --set unroll=30 --set interval=50 --set span=5 --set student_lr=0.04 --set rate_lr=5e-4"
 
 
 def _run(options: Namespace, scratch: Path, method: str, ipc: int, *arguments: object) -> tuple[dict, dict]:

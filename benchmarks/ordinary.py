@@ -81,23 +81,20 @@ def ordinary(options: Namespace, scratch: Path) -> None:
 
 
 def accuracy(options: Namespace, scratch: Path) -> None:
-    """Sets made for the quick protocol at ipc 10, from a cold cache, under it."""
-    rows, cases = [], [("Fashion-MNIST", options.fashion, 10, 0), *(("CIFAR-10", options.cifar, 20, s) for s in (0, 1))]
-    for name, data, yards, seed in cases:
-        path = scratch / f"{name}-{seed}.safetensors"
+    """CIFAR-10 at ipc 10 under the quick protocol, from a cold cache; then other networks on the first set."""
+    rows, data = [], options.cifar
+    for seed in (0, 1):
+        path = scratch / f"{seed}.safetensors"
         cache = {"BOILDOWN_CACHE": str(scratch / path.stem)} if Path(data).exists() else None
-        choices = "--protocol", "quick", "--no-check", "--time", yards * yard(), "--seed", seed
+        choices = "--protocol", "quick", "--no-check", "--time", 20 * yard(), "--seed", seed
         run = command("distill", data, "-o", path, *choices, env=cache)
         (score,) = command("evaluate", path, data, "--no-baseline", "--runs", 2, env=cache)["results"]
-        rows.append((name, seed, yards, f"{run['seconds']:.0f}", run["steps"], percent(score)))
-    publish("accuracy", ("Data", "Seed", "Yards", "Seconds", "Steps", "Accuracy"), rows)
+        rows.append((seed, f"{run['seconds'] / yard():.0f}", run["steps"], percent(score)))
+    publish("accuracy", ("Seed", "Yards", "Steps", "Accuracy"), rows)
+    _transfer(boildown.load(scratch / "0.safetensors"), boildown.read(data))
 
 
-def transfer(options: Namespace, scratch: Path) -> None:
-    """What other networks get through `fit` from a CIFAR-10 set of ipc 10 that was made for the quick protocol."""
-    data = boildown.read(options.cifar)
-    small = boildown.distill(data, protocol="quick", steps=750, check=False)
-
+def _transfer(small: boildown.DistilledSet, data: boildown.Data) -> None:
     def fitted(network: str | None, teacher: bool) -> tuple[str, str]:
         started, model = time.perf_counter(), small.fit(network, teacher=teacher)
         seconds = time.perf_counter() - started
@@ -107,7 +104,7 @@ def transfer(options: Namespace, scratch: Path) -> None:
 
     rows = [("`conv`, the set's own", *fitted(None, False), "", "")]
     rows += [(f"`{name}`", *fitted(name, True), *fitted(name, False)) for name in ("vgg11", "resnet18")]
-    publish("transfer", ("Network", "Accuracy", "Seconds", "With `teacher=False`", "Seconds"), rows)
+    publish("transfer", ("Network", "Accuracy", "Seconds", "With `teacher=False`", "Seconds"), rows, command="accuracy")
 
 
 def confidence(options: Namespace, scratch: Path) -> None:
@@ -125,4 +122,4 @@ def confidence(options: Namespace, scratch: Path) -> None:
     publish("confidence", ("Data, 100 steps", "Protocol", "Mean probability", "Accuracy"), rows)
 
 
-BENCHMARKS = {"ordinary": ordinary, "confidence": confidence, "accuracy": accuracy, "transfer": transfer}
+BENCHMARKS = {"ordinary": ordinary, "confidence": confidence, "accuracy": accuracy}

@@ -42,8 +42,8 @@ RECORDS = [
     ("cifar", "CIFAR-10", "--ipc 1", 50, 24_000, "FRePo 46.8; AT-BPTT 54.4"),
     ("cifar", "CIFAR-10", "--ipc 10", 200, 40_000, "FRePo 65.5; RCIG 69.1; AT-BPTT 72.4"),
     # The protocol would give the 200 images that this budget buys by default ten times as many updates.
-    ("cifar", "CIFAR-10", "--bytes 50kB --set bits=1.2", 75, 24_000, ""),
-    ("cifar100", "CIFAR-100", "--ipc 1", 100, 24_000, "FRePo 28.7; RCIG 39.3"),
+    ("cifar", "CIFAR-10", "--bytes 50kB --set bits=1.2", 50, 24_000, ""),
+    ("cifar100", "CIFAR-100", "--ipc 1", 75, 24_000, "FRePo 28.7; RCIG 39.3"),
 ]
 RECORD_HEADER = ("Data", "Budget", "kB", "Yards", "Steps", "Accuracy", "Published")
 

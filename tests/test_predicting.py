@@ -16,6 +16,7 @@ from torch import nn
 
 import boildown
 from boildown.networks.catalogue import ARCHITECTURES
+from boildown.training.trainer import Trainer
 
 
 def briefly(small, steps=40):
@@ -133,3 +134,21 @@ def test_the_command_prints_answers_or_writes_them_as_text(command):
     assert rows[0]["class"] == "'=1+1" and float(rows[0]["probability"]) == round(found[0]["probability"], 4)
     assert "no file or folder" in command("predict", "set.safetensors", "nothing.png", code=2)
     assert "already exists" in command("predict", "set.safetensors", "data", "-o", "answers.csv", code=2)
+
+
+@pytest.mark.parametrize(("kind", "network"), [("small", None), ("whitened", None), ("whitened", "vgg")])
+def test_predict_trains_again_only_when_something_has_changed(request, monkeypatch, tmp_path, kind, network):
+    def answer(**options):
+        updates.clear()
+        return boildown.predict(small, "new.png", network=network, **options)["predictions"], bool(updates)
+
+    small, updates, update = briefly(request.getfixturevalue(kind), 5), [], Trainer.update
+    monkeypatch.setenv("BOILDOWN_CACHE", str(tmp_path))
+    monkeypatch.setattr(Trainer, "update", lambda *arguments: updates.append(update(*arguments)))
+    Image.fromarray(patterns([1, 1])[0][1]).save("new.png")
+    first, trained = answer()
+    assert trained and answer() == (first, False)
+    next((tmp_path / "models").glob("*.safetensors")).write_bytes(b"damaged")
+    assert answer() == (first, True) and answer(seed=1)[1]
+    small.images = small.images.flip(2)
+    assert answer()[1]

@@ -30,7 +30,7 @@ def predict(
 ) -> Predictions:
     """Train a network on a set, and give the likeliest class of each image file, with its probability.
 
-    To train once and predict often, use the set's `fit`.
+    A built-in network is kept in the cache, so later calls with the same set do not train again.
 
     Args:
         files: Image files, or folders to search for them.
@@ -40,9 +40,10 @@ def predict(
 
     from boildown.data.loose import image_files
     from boildown.sets.distilled import as_set
+    from boildown.sets.fitted import fitted
 
     found = image_files([files] if isinstance(files, str | os.PathLike) else files)
-    model = as_set(set).fit(network, seed=seed, device=device)
+    model = fitted(as_set(set), network, seed, device)
     rows: list[Prediction] = [
         {"file": str(file), "class": model.classes[row.argmax()], "probability": float(row.max())}
         for file, row in zip(found, model.predict_proba(found), strict=True)

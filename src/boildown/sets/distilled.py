@@ -157,7 +157,8 @@ class DistilledSet(Dataset[tuple[Tensor, int]]):
             name, factories = resolve_network(network)
             protocol = protocol.with_network(name, named("quick", self.sizes))
         hardware = Hardware.detect(device)
-        log.info("Training on %s.", hardware.describe())
+        if protocol.backbone or protocol.recipe.updates(len(self)):
+            log.info("Training on %s.", hardware.describe())
         preparation = prepare(protocol, Whitening(self.whitening), self.pixel_range, hardware, factories)
         examples, rng = self.batch(preparation, protocol), stream(seed, "fit")
 
