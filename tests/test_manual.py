@@ -12,7 +12,9 @@ from samples import class_folders, encoded, patterns, write
 
 from boildown.data import known
 from boildown.engine import run
+from boildown.evaluation import scoring
 from boildown.networks import pretrained
+from boildown.privacy.effort import Effort
 from boildown.sets import distilled
 
 ROOT = Path(__file__).parent.parent
@@ -30,10 +32,14 @@ def examples(path):
 
 
 @pytest.fixture
-def as_a_reader(monkeypatch, hurried, tmp_path):
+def as_a_reader(monkeypatch, tmp_path):
+    """The files that the examples name, and runs that are cut to a step or two."""
+    monkeypatch.setenv("BOILDOWN_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(Effort, "stand_in", lambda effort: (2 * effort.task.ipc, 2))
     take_steps, train = run.take_steps, distilled.train_model
     monkeypatch.setattr(run, "take_steps", lambda worker, *_: take_steps(worker, 1, None, 0.0, None))
-    monkeypatch.setattr(distilled, "train_model", lambda protocol, *rest: train(protocol.shortened(2, rest[1]), *rest))
+    for user in (distilled, scoring):
+        monkeypatch.setattr(user, "train_model", lambda protocol, *rest: train(protocol.shortened(2, rest[1]), *rest))
     model = str(tiny_models.vit(tmp_path / "tiny"))
     monkeypatch.setattr(pretrained, "_hub_model", lambda _: pretrained.Pretrained(model))
     monkeypatch.setattr(known, "fetch", lambda _: Path("numbered"))

@@ -21,7 +21,7 @@ from boildown.networks.pretrained import is_from_folder, require
 from boildown.sets.distilled import DistilledSet
 
 log = logging.getLogger(__name__)
-# The spread of random subsets needs this many degrees of freedom, and the second number if it leaves the gap in doubt.
+# Degrees of freedom for measuring the spread of random subsets: at first, and then if the verdict is still in doubt.
 _DEGREES = (3, 9)
 _BRIEF_UPDATES = 50  # For the further draws that supply them.
 _CEILING_IMAGES, _CEILING_EPOCHS = 150_000, 30  # The default ceiling sees the fewer of these.

@@ -66,7 +66,7 @@ def _chosen(part: Part, classes: int) -> np.ndarray:
         some = slice(starts[first], starts[min(first + _GROUPS_AT_ONCE, len(taken))])
         for group in np.unique(owners[some][sizes[some] <= (wanted - held)[labels[some]]]).tolist():
             take(group, wanted)
-    # A class of a few large groups is still far short. It gives its smallest, if that leaves it half of its images.
+    # A class of a few large groups may have too few held out. Take its smallest group too, if half the class stays.
     short = np.flatnonzero((2 * held < wanted)[labels] & (2 * (held[labels] + sizes) <= counts[labels]))
     for cell in short[np.argsort(sizes[short], kind="stable")].tolist():
         if 2 * held[labels[cell]] < wanted[labels[cell]] and not taken[owners[cell]]:
@@ -84,5 +84,5 @@ def lots(group: np.ndarray, hashes: np.ndarray) -> np.ndarray:
     """An exponentially distributed number for each group, from its own images' hashes. Groups count from 0."""
     distinct = np.unique(group * _HASHES + hashes)
     _, first, sizes = np.unique(distinct // _HASHES, return_index=True, return_counts=True)
-    # The lowest of many hashes is low. Allowing for that gives large and small groups the same chance.
+    # A large group's lowest hash tends to be lower. Correct for that, so that all groups have the same chance.
     return -sizes * np.log1p(-(distinct[first] % _HASHES) / _HASHES)

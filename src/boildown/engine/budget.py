@@ -22,10 +22,10 @@ _HEADER_BYTES, _CLASS_BYTES, _LABEL_BITS, _TABLE_BITS = 1800, 4, 5, 1.2
 _SPARE_BYTES, _SPARE_CLASS_BYTES = 96, 4  # A private run adds its guarantee and its hold-out to the finished set.
 # The bits for each value that did best for images of this many values, with this many bytes for each class.
 _USUAL_BITS, _USUAL_VALUES, _USUAL_BYTES = 0.5, 3072, 3600
-_COMPACT_BITS = 4  # Times as many: a compact form has left out the values that round to nothing.
-_LEAST_BITS = 0.5  # Times as many. Fewer would leave an image little but its colour.
-_FLOOR_BITS = 0.4  # For large images. At under half of it, a file could unpack to more than loading allows.
-_SECONDS_PER_PIXEL = 0.25 / 1024  # Of all the examples. With less time, fewer and finer images do better.
+_COMPACT_BITS = 4  # A factor on the usual bits. A compact form has already dropped the values that round to 0.
+_LEAST_BITS = 0.5  # The smallest factor on the usual bits. Fewer would leave an image little but its colour.
+_FLOOR_BITS = 0.4  # However large the images. Far fewer would make a file unpack to more than loading allows.
+_SECONDS_PER_PIXEL = 0.25 / 1024  # For each pixel of the set. Shorter runs do better with fewer, finer images.
 _MOST_EXAMPLES, _ENOUGH_BITS = 2000, 4  # A step uses no more, so past those, bytes first buy this precision.
 _LEAST_SHRINK = 4  # Training images for each one of the budget.
 _MOST_TRIED_IPC = 100

@@ -4,7 +4,7 @@ from functools import partial
 
 import torch
 
-from boildown.core.contracts import FLOAT_BITS
+from boildown.core.contracts import FLOAT_BITS, Form
 from boildown.data.dataset import Data
 from boildown.data.generated import StandIn
 from boildown.engine.copies import remove_copies
@@ -23,17 +23,23 @@ def checks_copies(plan: Plan, data: Data) -> bool:
     return plan.settings.init not in SELECTORS and not isinstance(data, StandIn)
 
 
-def closed(plan: Plan, data: Data, distiller: Distiller) -> tuple[DistilledSet, int]:
-    """The set, and how many near-copies had to change. They are looked for among the values that are stored."""
-    pixel_range, form = data.corpus.pixel_range if plan.settings.clamp else None, distiller.form
+def rounded(plan: Plan, data: Data, distiller: Distiller) -> Form:
+    """Give the distiller a form that holds its values as the file will, and return it."""
+    form = distiller.form
     if not (isinstance(form, Rounded) or plan.task.protocol.eight_bit or plan.settings.bits == FLOAT_BITS):
         with torch.no_grad():
             space = distiller.real.preparation.space
             spectral = spectral_space(space, form.decode(form.codes(), data.shape), space.device)
             distiller.form = form = Rounded.to_bits(form, space, spectral, plan.settings.bits)
     form.settle()
-    if pixel_range and isinstance(form, Rounded):
-        form.clamp(*pixel_range)
+    if plan.settings.clamp and isinstance(form, Rounded):
+        form.clamp(*data.corpus.pixel_range)
+    return form
+
+
+def closed(plan: Plan, data: Data, distiller: Distiller) -> tuple[DistilledSet, int]:
+    """The set, and how many near-copies had to change. They are looked for among the values that are stored."""
+    pixel_range, form = data.corpus.pixel_range if plan.settings.clamp else None, rounded(plan, data, distiller)
     package = partial(finished, plan, data, distiller, compact_whitening(data.train, plan.task.protocol.whitening))
     removed = []
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from boildown.data.dataset import Data
 from boildown.engine.building import build
+from boildown.engine.closing import rounded
 from boildown.engine.needs import estimate, estimate_painting
 from boildown.engine.packaging import finished, selected
 from boildown.engine.painting.run import Painting
@@ -42,7 +43,8 @@ def rehearse(plan: Plan, data: Data, output: Path | None, reading_seconds: float
         pace, seconds = statistics.fmean(durations[max(1, len(durations) // 4) :]), seconds + preparation
         steps = plan.settings.steps if plan.seconds is None else max(1, round((plan.seconds - seconds) / pace))
         needs, examples, seconds = estimate(plan, distiller.method), len(distiller.labels), seconds + steps * pace
-        if plan.task.protocol.eight_bit and not distiller.form.compact:  # Only packing tells what 8-bit pixels take.
+        if not plan.budget:  # Only packing tells what the values take.
+            rounded(plan, data, distiller)
             whitening = compact_whitening(data.train, plan.task.protocol.whitening)
             needs = needs._replace(file=finished(plan, data, distiller, whitening).file_size())
     return {

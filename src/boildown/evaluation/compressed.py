@@ -14,7 +14,8 @@ from boildown.core.task import Shape
 
 _FORMATS = ("JPEG", "WEBP")
 _SHEET_SIDE = 4096
-_BITS_PER_PIXEL = 0.75  # At 32 px, where this trained networks better than twice as many. Larger pictures need fewer.
+# For images of 32 px, where this quality trained networks better than 1.5 bits did. Larger pictures need fewer.
+_BITS_PER_PIXEL = 0.75
 
 
 def affordable_images(size: int, shape: Shape) -> int:

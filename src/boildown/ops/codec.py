@@ -17,7 +17,7 @@ from boildown.core.protocol import to_eight_bits
 from boildown.core.randomness import stream
 from boildown.ops.whitening import Whitening, dct, inverse_dct
 
-# Of the two sides of an exact product. With up to 512 terms in a sum, 53 bits hold it. They are part of the format.
+# Bits kept of each factor, so that a sum of up to 512 products is exact in float64. They are part of the format.
 _VALUE_BITS, _MATRIX_BITS = 27, 16
 _CHUNK_VALUES = 1 << 20
 _PROBED_VALUES = 1 << 16

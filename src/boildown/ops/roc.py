@@ -9,7 +9,8 @@ import numpy as np
 _Z = 1.96
 _SURE = 3.29  # One in a thousand, so that a dozen tests together rarely raise a false alarm.
 _RATES = {"tpr_at_1pct_fpr": 100, "tpr_at_0.1pct_fpr": 1000}
-_ALLOWANCE = 0.5  # A set may react to a difference between the splits by this share more than the references do.
+# Attacks also pick up differences between the splits. A set may show this share more of those than the references.
+_ALLOWANCE = 0.5
 _TAIL_ALLOWANCE = 4  # Rates at few false positives react far more than the AUC does.
 Attacks = Mapping[str, Mapping[str, Any]]
 

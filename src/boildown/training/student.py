@@ -40,6 +40,7 @@ def after_training(
         return functional.cross_entropy(output, batch.label[own], reduction="sum") / size
 
     value, (to_x,), to_rate = unrolled_gradient(step_loss, start, rate, len(lessons), score, [x], world=world)
-    # A term of value zero hands those gradients to autograd. The loop averages over the ranks, where a sum is due.
+    # This term adds nothing to the value, and gives autograd the gradients just found. The loop will divide them by
+    # the number of ranks, so they are multiplied by it here.
     linear = world.size * ((to_x * synthetic.x).sum() + to_rate * rate)
     return value + (linear - linear.detach())

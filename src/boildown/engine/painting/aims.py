@@ -12,7 +12,7 @@ from boildown.core.world import World
 from boildown.data.dataset import Split
 from boildown.training.describing import Describer
 
-_TEXTURES = 2.0  # Their weight beside the features'. They make pictures look real, which other models need.
+_TEXTURES = 2.0  # Weight of the texture loss. Real-looking textures help models that did not paint the set.
 
 
 class Aim(nn.Module):

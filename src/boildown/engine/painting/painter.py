@@ -22,7 +22,7 @@ from boildown.ops.optimiser import Optimiser
 from boildown.training.describing import Describer
 
 _COARSE_SHARE = 0.25  # Of a picture's steps.
-_COARSE_ROUNDS = 3  # At half the side, this many cost about one at full size, so all steps take equally long.
+_COARSE_ROUNDS = 3  # Updates in a step at half size, which then takes as long as a step at full size.
 _FINAL_RATE, _MOMENTUM = 0.1, 0.8
 _ZOOMS = (0.63, 1.14)  # The side of a view, beside that of the model's own crop.
 _STRETCH, _NOISE = 0.15, 0.04
