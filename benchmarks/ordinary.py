@@ -1,7 +1,6 @@
 """What a default set is worth in an ordinary training loop, from its exported PNG files."""
 
 import statistics
-import time
 from argparse import Namespace
 from dataclasses import replace
 from pathlib import Path
@@ -95,16 +94,15 @@ def accuracy(options: Namespace, scratch: Path) -> None:
 
 
 def _transfer(small: boildown.DistilledSet, data: boildown.Data) -> None:
-    def fitted(network: str | None, teacher: bool) -> tuple[str, str]:
-        started, model = time.perf_counter(), small.fit(network, teacher=teacher)
-        seconds = time.perf_counter() - started
-        with torch.no_grad():
-            answers = torch.cat([model(chunk).argmax(1) for chunk in data.test.chunks()])
-        return f"{100 * (answers == data.test.labels).float().mean():.1f}", f"{seconds:.0f}"
+    @torch.no_grad()
+    def scored(model: boildown.Classifier) -> str:
+        answers = torch.cat([model(chunk).argmax(1) for chunk in data.test.chunks()])
+        return f"{100 * (answers == data.test.labels).float().mean():.1f}"
 
-    rows = [("`conv`, the set's own", *fitted(None, False), "", "")]
-    rows += [(f"`{name}`", *fitted(name, True), *fitted(name, False)) for name in ("vgg11", "resnet18")]
-    publish("transfer", ("Network", "Accuracy", "Seconds", "With `teacher=False`", "Seconds"), rows, command="accuracy")
+    rows = [("`conv`, the set's own", scored(small.fit()), "")]
+    for name in ("vgg11", "resnet18"):
+        rows.append((f"`{name}`", scored(small.fit(name)), scored(small.fit(name, teacher=False))))
+    publish("transfer", ("Network", "`fit`", "With `teacher=False`"), rows, command="accuracy")
 
 
 def confidence(options: Namespace, scratch: Path) -> None:

@@ -8,6 +8,7 @@ import pytest
 import typer
 from PIL import Image
 from samples import class_folders, write
+from typer.main import get_command
 
 import boildown
 from boildown.cli.main import app
@@ -115,3 +116,10 @@ def test_each_command_has_the_options_and_defaults_of_its_function():
         assert options.keys() == function.keys()
         for key, option in options.items():
             assert option.required or option.default == function[key].default
+
+
+def test_the_device_check_runs_every_command(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parent.parent)
+    from benchmarks.device import COMMANDS
+
+    assert {line.split()[0] for line in COMMANDS} == set(get_command(app).commands)

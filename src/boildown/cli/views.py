@@ -39,8 +39,8 @@ def distilled(result: Result) -> None:
 def predicted(result: Result) -> None:
     say(f"{result['examples']:,} images would take {result['steps']:,} steps and about {clock(result['seconds'])}.")
     say(f"Memory: about {result['memory_bytes'] / 1e9:.1f} GB.")
-    disk, file = result["disk_bytes"] / 1e6, result["file_bytes"] / 1e6
-    say(f"Disk: up to {disk:,.1f} MB while it runs, and {file:,.2f} MB for the set.")
+    disk, file = result["disk_bytes"] / 1e6, result["file_bytes"] / 1e3
+    say(f"Disk: up to {disk:,.1f} MB while it runs, and {file:,.0f} kB for the set.")
     say("This was a dry run, and no set was written.")
 
 
@@ -106,9 +106,9 @@ def continued(result: Result) -> None:
 
 
 def _dots(stage: Result) -> str:
-    line = ["."] * 26
+    line = ["."] * 21
     for mark, score in (("r", stage["random"]), ("h", stage["herding"]), ("*", stage)):
-        line[round(25 * score["accuracy"])] = mark
+        line[round(20 * score["accuracy"])] = mark
     return "".join(line)
 
 
