@@ -35,9 +35,9 @@ _ON_THE_DEVICE = [
     f"distill {_BRIEF} --network hf:tiny --size 16 -o painted.safetensors",
     "distill data.npz --ipc 2 --no-check --method kmeans --set features=network -o picked.safetensors",
     "distill data.npz --bytes 4kB --protocol quick --steps 10 --no-check -o bytes.safetensors",
-    "evaluate frepo.safetensors data.npz --runs 1",
+    "evaluate plain.safetensors data.npz --network vgg --runs 1",
     "predict frepo.safetensors frepo.png --network vgg",
-    "report frepo.safetensors --data data.npz --runs 1 --full-epochs 1 -o report.html",
+    "report plain.safetensors --data data.npz --network cnn --runs 1 --full-epochs 1 -o report.html",
     "audit frepo.safetensors data.npz -o audit.html",
     "compare data.npz --ipc 2 --steps 10 --protocol quick --runs 1 -o compared",
     "continual data.npz --stages 2 --ipc 2 --steps 10 --orders 1 --protocol quick --epochs 100",
@@ -135,10 +135,9 @@ def device(options: Namespace, scratch: Path) -> None:
         failures = _check_commands(options.device)
         for title, shape, classes, ipc, choices in _STEPS:
             seconds, busy = _step_times(shape, classes, ipc, options.device, choices)
-            rows.append((title, f"{1000 * seconds:.1f}", f"{plain / seconds:.1f}x", f"{busy / seconds:.0%}"))
-    print(
-        table(("One step", "ms", f"Against plain PyTorch's `paper` step, {1000 * plain:.1f} ms", "Device busy"), rows)
-    )
+            lead = f"{plain / seconds:.1f}x" if choices.get("preset") == "paper" else ""
+            rows.append((title, f"{1000 * seconds:.1f}", lead, f"{busy / seconds:.0%}"))
+    print(table(("One step", "ms", f"Against plain PyTorch's {1000 * plain:.1f} ms", "Device busy"), rows))
     if failures:
         sys.exit(f"{failures} of the commands failed.")
 

@@ -17,11 +17,13 @@ def _score(data: str, path: Path, protocol: str, runs: int, device: str) -> dict
 
 
 def race(options: Namespace, scratch: Path) -> None:
-    """The fast preset on grey data, beside FRePo's published figures, under its protocol. Takes --device."""
+    """The fast preset beside FRePo's published figures, under its protocol. Takes --device."""
     cases = [
         ("MNIST", options.mnist, 1, 93.0, 50, 6000),
         ("Fashion-MNIST", options.fashion, 1, 75.6, 50, 6000),
+        ("CIFAR-10", options.cifar, 1, 46.8, 50, 6000),
         ("Fashion-MNIST", options.fashion, 10, 86.2, 50, 6000),
+        ("CIFAR-10", options.cifar, 10, 65.5, 700, 24_000),
     ]
     rows, path, device = [], scratch / "set.safetensors", options.device
     for name, data, ipc, published, yards, gpu_steps in cases:
@@ -39,7 +41,6 @@ def race(options: Namespace, scratch: Path) -> None:
 
 # The option that names the data, its title, the budget, yards, steps on a GPU, and the published figures.
 RECORDS = [
-    ("cifar", "CIFAR-10", "--ipc 1", 50, 24_000, "FRePo 46.8; AT-BPTT 54.4"),
     ("cifar", "CIFAR-10", "--ipc 10", 200, 40_000, "FRePo 65.5; RCIG 69.1; AT-BPTT 72.4"),
     # The protocol would give the 200 images that this budget buys by default ten times as many updates.
     ("cifar", "CIFAR-10", "--bytes 50kB --set bits=1.2", 50, 24_000, ""),
@@ -53,7 +54,7 @@ def record_row(options: Namespace, scratch: Path, case: tuple[str, str, str, int
     data, path = getattr(options, source), scratch / "set.safetensors"
     length = ("--time", yards * yard()) if device == "cpu" else ("--steps", gpu_steps)
     run = _distilled(data, path, *budget.split(), *length, device=device)
-    score = _score(data, path, "frepo", 2 if run["examples"] <= 10 else 1, device)
+    score = _score(data, path, "frepo", 1, device)
     effort = f"{run['seconds'] / yard(device):.0f}", f"{run['steps']:,}"
     return name, f"`{budget}`", f"{path.stat().st_size / 1000:.1f}", *effort, percent(score), published
 

@@ -64,7 +64,8 @@ class Rounded(Form):
 
     def _exact(self) -> tuple[dict[str, Tensor], dict[str, Grid]]:
         """The codes before rounding, and a grid for each that is rounded."""
-        codes, spectral, grids = self.inner.codes(), self.spectral, {}
+        codes, spectral = self.inner.codes(), self.spectral
+        grids: dict[str, Grid] = {}
         assert spectral.gains is not None
         if not self.unit:
             return codes, grids
