@@ -6,7 +6,7 @@ from pathlib import Path
 from benchmarks.harness import command, percent, publish, yard
 
 PROTOCOLS = {"frepo": "quick", "kip": "quick", "rfad": "quick", "dc": "dc", "dsa": "dc", "dm": "dc", "mtt": "dc"}
-PUBLISHED = {"kip": "73.5", "rfad": "", "dc": "70.5", "dsa": "70.6", "dm": "71.5"}
+PUBLISHED = {"kip": "73.5", "rfad": "", "dc": "70.5", "dsa": "70.6", "dm": "71.5", "mtt": "75.1"}
 # The authors' recipes, cut to minutes.
 SHORTENED = {
     "kip": "--preset paper",
@@ -14,8 +14,8 @@ SHORTENED = {
     "dc": "--preset paper --steps 250 --set real_batch=32",
     "dsa": "--preset paper --steps 250 --set real_batch=32",
     "dm": "--preset paper --steps 800 --set real_batch=32",
+    "mtt": "--steps 400",
 }
-_LONGER_MTT = "--steps 300 --set unroll=30 --set interval=50 --set span=5 --set student_lr=0.04 --set rate_lr=5e-4"
 
 
 def _run(options: Namespace, scratch: Path, method: str, ipc: int, *arguments: object) -> tuple[dict, dict]:
@@ -58,21 +58,4 @@ def published(options: Namespace, scratch: Path) -> None:
     publish("published", ("Method", "Options", "Network", "Published", "Kernel", "Seconds", "Peak GB"), rows)
 
 
-def mtt(options: Namespace, scratch: Path) -> None:
-    """MTT at ipc 1 with twice the fast preset's horizon, and what experts add to a short run."""
-    run, score = _run(options, scratch, "mtt", 1, *_LONGER_MTT.split())
-    choices = "--method", "mtt", "--ipc", 1, "--steps", 20, "--no-check", "-o", scratch / "short.safetensors"
-    short = command("distill", options.fashion, *choices, env={"BOILDOWN_CACHE": str(scratch)})
-    rows = [
-        (
-            f"`{options}`",
-            accuracy,
-            f"{one['seconds']:.0f}",
-            f"{one['seconds'] - one['steps'] * one['seconds_per_step']:.0f}",
-        )
-        for options, accuracy, one in ((_LONGER_MTT, percent(score), run), ("--steps 20", "", short))
-    ]
-    publish("mtt", ("Options", "Accuracy", "Seconds", "Of which experts and set-up"), rows)
-
-
-BENCHMARKS = {"mtt": mtt, "fast": fast, "published": published}
+BENCHMARKS = {"fast": fast, "published": published}
