@@ -123,7 +123,8 @@ def sizes(options: Namespace, scratch: Path) -> None:
         axes.plot(*zip(*published.values(), strict=True), "x", color="0.3", label="Published, under other protocols")
         named = [(row["Form"], [values[0] for values in _points([row], "kB", "Accuracy")]) for row in forms]
         for label, point in [*named, *published.items()]:
-            axes.annotate(label, point, xytext=(6, -3), textcoords="offset points", fontsize=8)
+            offset = (-24, -3) if label == "tiles" else (6, -3)  # It all but coincides with haba.
+            axes.annotate(label, point, xytext=offset, textcoords="offset points", fontsize=8)
         axes.set(title=name, xlabel="File size, kB", ylabel="Accuracy, %", xscale="log", xmargin=0.15)
         axes.xaxis.set_major_formatter("{x:,.0f}")
         axes.xaxis.set_minor_formatter(NullFormatter())
