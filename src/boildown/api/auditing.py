@@ -14,6 +14,7 @@ from boildown.core.display import public
 from boildown.core.errors import InputError, require_whole
 from boildown.core.files import PathLike, claim_output, write_text
 from boildown.core.findings import are_members, conclusion
+from boildown.data.options import ClassesOption, described
 
 if TYPE_CHECKING:
     from boildown.core.task import NetworkFactory
@@ -34,6 +35,10 @@ def audit(
     network: str | NetworkFactory | None = None,
     lira: int = 0,
     test: Any = None,
+    label_column: str | None = None,
+    group_column: str | None = None,
+    split_column: str | None = None,
+    classes: ClassesOption = None,
     seed: int = 0,
     device: str = "auto",
     overwrite: bool = False,
@@ -49,6 +54,7 @@ def audit(
         network: The network to attack. A set made for your own network or a backbone's folder needs it again.
         lira: Also repeat the whole pipeline this many times, on halves of the members. 16 or more is usual.
     """
+    data = described(data, label_column, group_column, split_column, classes)
     seed, lira = require_whole("seed", seed, 0), require_whole("lira", lira, 0)
     if lira and (lira < _LEAST_LIRA_RUNS or lira % 2):
         raise InputError(f"lira must be an even number of runs, at least {_LEAST_LIRA_RUNS}, not {lira}. Try 16.")

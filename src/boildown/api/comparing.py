@@ -20,6 +20,7 @@ from boildown.core.display import public
 from boildown.core.errors import InputError, choose, require_whole
 from boildown.core.files import PathLike, claim_output, write_text
 from boildown.core.world import World
+from boildown.data.options import ClassesOption, described
 
 if TYPE_CHECKING:
     from boildown.core.contracts import Method
@@ -47,6 +48,10 @@ def compare(
     runs: int = 3,
     size: SizeOption = None,
     test: Any = None,
+    label_column: str | None = None,
+    group_column: str | None = None,
+    split_column: str | None = None,
+    classes: ClassesOption = None,
     device: str = "auto",
 ) -> results.Comparison:
     """Distil and score every method, form, size and seed at equal time, under one protocol.
@@ -56,6 +61,7 @@ def compare(
     again and stay in the table, and one that fails does not stop the rest. Each cell gets a minute, unless `time` or
     `steps` is given. With several `ipc` or `bytes`, the page plots accuracy against size, under that of all the data.
     """
+    data = described(data, label_column, group_column, split_column, classes)
     from boildown.api.planning import resolve_method
     from boildown.api.resolving import default_protocol
     from boildown.core.hardware import Hardware

@@ -14,6 +14,7 @@ from boildown.api.reading import read_for
 from boildown.core.display import public
 from boildown.core.errors import InputError, require_whole
 from boildown.core.files import PathLike, claim_output, write_text
+from boildown.data.options import ClassesOption, described
 
 if TYPE_CHECKING:
     from boildown.core.contracts import Method
@@ -43,6 +44,10 @@ def continual(
     epochs: int | None = None,
     size: SizeOption = None,
     test: Any = None,
+    label_column: str | None = None,
+    group_column: str | None = None,
+    split_column: str | None = None,
+    classes: ClassesOption = None,
     seed: int = 0,
     device: str = "auto",
     overwrite: bool = False,
@@ -56,6 +61,7 @@ def continual(
         orders: How many class orders to average over.
         epochs: Train on each memory for this many passes, in place of the protocol's own length.
     """
+    data = described(data, label_column, group_column, split_column, classes)
     stages, orders = require_whole("stages", stages, 1), require_whole("orders", orders, 1)
     runs, seed, ipc = require_whole("runs", runs, 1), require_whole("seed", seed, 0), require_whole("ipc", ipc, 1)
     epochs = None if epochs is None else require_whole("epochs", epochs, 1)
@@ -74,10 +80,8 @@ def continual(
     )
     protocol = protocol or default_protocol(request.method, preset, overrides)
     source = read_for(protocol, data, size, test)
-    if stages >= (classes := len(source.classes)):
-        raise InputError(
-            f"{classes} classes allow at most {classes - 1} stages, as the first needs two. Lower --stages."
-        )
+    if stages >= (count := len(source.classes)):
+        raise InputError(f"{count} classes allow at most {count - 1} stages, as the first needs two. Lower --stages.")
     plans = [class_stages(len(source.classes), stages, (seed + order) % 2**32) for order in range(orders)]
     if any(frozenset(plan[0]).isdisjoint(source.test.labels.tolist()) for plan in plans):
         raise InputError("The first stage's classes have no test images. Pass --test DATA with every class in it.")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +9,7 @@ from boildown.api.reading import read
 from boildown.core.display import public
 from boildown.core.errors import InputError, require_whole
 from boildown.core.files import PathLike, claim_output
+from boildown.data.options import ClassesOption, described, parse_classes
 
 if TYPE_CHECKING:
     from boildown.sets.distilled import DistilledSet
@@ -21,11 +21,14 @@ def convert(
     data: Any,
     output: PathLike | None = None,
     *,
-    classes: str | Sequence[str | int] | None = None,
+    classes: ClassesOption = None,
     zca: bool | None = None,
     lr: float | None = None,
     experiment: int = 0,
     test: Any = None,
+    label_column: str | None = None,
+    group_column: str | None = None,
+    split_column: str | None = None,
     overwrite: bool = False,
 ) -> DistilledSet:
     """Import a set that DatasetCondensation, mtt-distillation or RFAD wrote.
@@ -43,15 +46,13 @@ def convert(
     if lr is not None and not lr > 0:
         raise InputError(f"lr must be positive, not {lr!r}.")
     found = Imported.read(Path(file).expanduser(), zca, require_whole("experiment", experiment, 0))
+    data = described(data, label_column, group_column, split_column)
     source = read(data, size=(found.images.shape[2], found.images.shape[3]), test=test)
     if source.corpus.thresholds is not None:
         raise InputError(
             "The data has no test split, and the file may have been made from all of it. Pass --test DATA."
         )
-    order = None if classes is None else [str(name) for name in ([classes] if isinstance(classes, str) else classes)]
-    if order and len(order) == 1:
-        order = [name.strip() for name in order[0].split(",")]
-    small = found.as_set(source, lr, order)
+    small = found.as_set(source, lr, parse_classes(classes))
     if path:
         small.save(path)
     return small

@@ -19,6 +19,7 @@ from boildown.core.files import PathLike, claim_output
 from boildown.core.guarantee import parse_guarantee
 from boildown.core.summary import Check, Summary
 from boildown.core.world import World
+from boildown.data.options import ClassesOption, described
 
 if TYPE_CHECKING:
     from boildown.core.contracts import Method
@@ -50,6 +51,10 @@ class _Options(TypedDict, total=False):
     network: str | NetworkFactory | None
     size: SizeOption
     test: Any
+    label_column: str | None
+    group_column: str | None
+    split_column: str | None
+    classes: ClassesOption
     seed: int
     device: str
     config: PathLike | None
@@ -92,6 +97,10 @@ def distill(
     network: str | NetworkFactory | None = None,
     size: SizeOption = None,
     test: Any = None,
+    label_column: str | None = None,
+    group_column: str | None = None,
+    split_column: str | None = None,
+    classes: ClassesOption = None,
     seed: int = 0,
     device: str = "auto",
     config: PathLike | None = None,
@@ -125,6 +134,7 @@ def distill(
         check: End by scoring the set beside a random subset of the same size.
         tensorboard: A folder for TensorBoard's loss curve.
     """
+    data = described(data, label_column, group_column, split_column, classes)
     started = monotonic()
     (ipc, bytes), seed, seconds = parse_budget(ipc, bytes), require_whole("seed", seed, 0), parse_time(time)
     budget = parse_guarantee(epsilon, delta, _DELTA)

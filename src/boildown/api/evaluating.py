@@ -12,6 +12,7 @@ from boildown.api import results
 from boildown.api.converting import convert
 from boildown.core.display import public
 from boildown.core.errors import require_whole
+from boildown.data.options import ClassesOption, described
 
 if TYPE_CHECKING:
     from boildown.core.files import PathLike
@@ -33,6 +34,10 @@ def evaluate(
     full_epochs: int | None = 0,
     flip: bool | None = None,
     test: Any = None,
+    label_column: str | None = None,
+    group_column: str | None = None,
+    split_column: str | None = None,
+    classes: ClassesOption = None,
     seed: int = 0,
     device: str = "auto",
 ) -> results.Evaluation:
@@ -49,6 +54,7 @@ def evaluate(
             None chooses a number.
         flip: Whether augmentation mirrors images. By default the protocol decides.
     """
+    data = described(data, label_column, group_column, split_column, classes)
     runs, seed = require_whole("runs", runs, 1), require_whole("seed", seed, 0)
     full_epochs = None if full_epochs is None else require_whole("full_epochs", full_epochs, 0)
 

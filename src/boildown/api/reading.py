@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from boildown.api import results
 from boildown.core.display import public
 from boildown.core.errors import InputError
+from boildown.data.options import ClassesOption, described
 
 if TYPE_CHECKING:
     from boildown.core.files import PathLike
@@ -19,15 +20,26 @@ if TYPE_CHECKING:
 
 
 @public
-def read(data: Any, *, size: SizeOption = None, test: Any = None) -> Data:
+def read(
+    data: Any,
+    *,
+    size: SizeOption = None,
+    test: Any = None,
+    label_column: str | None = None,
+    group_column: str | None = None,
+    split_column: str | None = None,
+    classes: ClassesOption = None,
+) -> Data:
     """Read a dataset. The result has `.train` and `.test`, which are torch Datasets, and `.classes`.
 
     Args:
         data: A path, a known name, a torch or Hugging Face dataset, an (images, labels) pair, or a dict of splits.
         size: A side, "WIDTHxHEIGHT" or (height, width). By default small images keep theirs, and others get 32.
         test: Test data of any of the same kinds. Without it or a split of its own, a fifth is held out.
+        label_column: A table's column of classes. `group_column` and `split_column` name its others.
+        classes: The classes to read, in this order, as a list or with commas between them.
     """
-    return read_for(None, data, size, test)
+    return read_for(None, described(data, label_column, group_column, split_column, classes), size, test)
 
 
 def read_for(protocol: str | None, data: Any, size: SizeOption, test: Any) -> Data:
@@ -49,7 +61,17 @@ def load(path: PathLike) -> DistilledSet:
 
 
 @public
-def inspect(source: Any, *, size: SizeOption = None, test: Any = None, held_out: bool = False) -> results.Contents:
+def inspect(
+    source: Any,
+    *,
+    size: SizeOption = None,
+    test: Any = None,
+    label_column: str | None = None,
+    group_column: str | None = None,
+    split_column: str | None = None,
+    classes: ClassesOption = None,
+    held_out: bool = False,
+) -> results.Contents:
     """Say what a dataset or a set holds.
 
     Args:
@@ -63,7 +85,7 @@ def inspect(source: Any, *, size: SizeOption = None, test: Any = None, held_out:
     from boildown.data.sizes import parse_size
     from boildown.data.source import open_source
 
-    corpus = open_source(source, parse_size(size), test)
+    corpus = open_source(described(source, label_column, group_column, split_column, classes), parse_size(size), test)
     train, tested = corpus.parts["train"], corpus.test
     if held_out and corpus.thresholds is None:
         raise InputError("Nothing is held out, since this data has a test split. Leave --held-out out.")

@@ -12,6 +12,7 @@ from boildown.api.evaluating import evaluate
 from boildown.api.notes import recall
 from boildown.core.display import public
 from boildown.core.files import PathLike, claim_output, write_text
+from boildown.data.options import ClassesOption, described
 
 if TYPE_CHECKING:
     from boildown.core.task import NetworkFactory
@@ -29,6 +30,10 @@ def report(
     runs: int = 3,
     full_epochs: int | None = None,
     test: Any = None,
+    label_column: str | None = None,
+    group_column: str | None = None,
+    split_column: str | None = None,
+    classes: ClassesOption = None,
     seed: int = 0,
     device: str = "auto",
     overwrite: bool = False,
@@ -40,6 +45,7 @@ def report(
     If the set has been audited on this machine, the page has those findings too. A private set's page holds
     neither scores nor findings: they are only returned.
     """
+    data = None if data is None else described(data, label_column, group_column, split_column, classes)
     from boildown.engine.starts import starts_again
     from boildown.evaluation.pairing import data_for
     from boildown.pages.reports import set_page

@@ -51,6 +51,10 @@ DataArgument = Annotated[
 SetArgument = Annotated[str, Argument(metavar="SET", help="A .safetensors file that boildown wrote.")]
 Size = Annotated[str | None, Option(help="A side such as 32, or WIDTHxHEIGHT. By default small images keep theirs.")]
 Test = Annotated[str | None, Option(metavar="DATA", help="Test data, in place of the source's own or a hold-out.")]
+LabelColumn = Annotated[str | None, Option(metavar="NAME", help="A table's column of classes.")]
+GroupColumn = Annotated[str | None, Option(metavar="NAME", help="Its column of groups, such as patients.")]
+SplitColumn = Annotated[str | None, Option(metavar="NAME", help="Its column of train, val and test.")]
+Classes = Annotated[list[str] | None, Option(metavar="A,B,...", help="The classes to read, in order; or repeat it.")]
 Page = Annotated[str | None, Option("--output", "-o", metavar="x.html", help="Also write a page.")]
 MethodName = Annotated[
     str, Option(help=f"frepo, kip, rfad, dc, dsa, dm, mtt; a selector ({_SELECTORS}); or file.py:Class.")
@@ -121,6 +125,10 @@ def distill(
     network: Annotated[str | None, Option(help=f"Distil for {_NETWORKS}.")] = _DISTILL["network"],
     size: Size = _DISTILL["size"],
     test: Test = _DISTILL["test"],
+    label_column: LabelColumn = None,
+    group_column: GroupColumn = None,
+    split_column: SplitColumn = None,
+    classes: Classes = None,
     seed: Seed = _DISTILL["seed"],
     device: Device = _DISTILL["device"],
     config: Annotated[str | None, Option(metavar="FILE.toml", help="A file of settings.")] = _DISTILL["config"],
@@ -160,6 +168,10 @@ def evaluate(
         "flip"
     ],
     test: Test = _EVALUATE["test"],
+    label_column: LabelColumn = None,
+    group_column: GroupColumn = None,
+    split_column: SplitColumn = None,
+    classes: Classes = None,
     seed: Seed = _EVALUATE["seed"],
     device: Device = _EVALUATE["device"],
     as_json: AsJson = False,
@@ -218,11 +230,16 @@ def inspect(
     source: Annotated[str, Argument(metavar="DATA|SET", help="A dataset, or a .safetensors set.")],
     size: Size = None,
     test: Test = None,
+    label_column: LabelColumn = None,
+    group_column: GroupColumn = None,
+    split_column: SplitColumn = None,
+    classes: Classes = None,
     held_out: Annotated[bool, Option("--held-out", help="List the images that are held out for testing.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Show what a dataset or a set holds."""
-    perform(lambda: boildown.inspect(source, size=size, test=test, held_out=held_out), inspected, as_json)
+    options = _passed(locals())
+    perform(lambda: boildown.inspect(**options), inspected, as_json)
 
 
 @app.command()
@@ -250,6 +267,10 @@ def report(
     runs: Runs = _REPORT["runs"],
     full_epochs: FullEpochs = _REPORT["full_epochs"],
     test: Test = _REPORT["test"],
+    label_column: LabelColumn = None,
+    group_column: GroupColumn = None,
+    split_column: SplitColumn = None,
+    classes: Classes = None,
     seed: Seed = _REPORT["seed"],
     device: Device = _REPORT["device"],
     overwrite: Overwrite = _REPORT["overwrite"],
@@ -280,6 +301,10 @@ def compare(
     runs: Runs = _COMPARE["runs"],
     size: Size = _COMPARE["size"],
     test: Test = _COMPARE["test"],
+    label_column: LabelColumn = None,
+    group_column: GroupColumn = None,
+    split_column: SplitColumn = None,
+    classes: Classes = None,
     device: Device = _COMPARE["device"],
     as_json: AsJson = False,
 ) -> None:
@@ -306,6 +331,10 @@ def continual(
     epochs: Annotated[int | None, Option(help="Train on each memory for this many passes.")] = _CONTINUAL["epochs"],
     size: Size = _CONTINUAL["size"],
     test: Test = _CONTINUAL["test"],
+    label_column: LabelColumn = None,
+    group_column: GroupColumn = None,
+    split_column: SplitColumn = None,
+    classes: Classes = None,
     seed: Seed = _CONTINUAL["seed"],
     device: Device = _CONTINUAL["device"],
     overwrite: Overwrite = _CONTINUAL["overwrite"],
@@ -325,6 +354,10 @@ def audit(
     network: Annotated[str | None, Option(help=f"Attack {_NETWORKS}.")] = _AUDIT["network"],
     lira: Annotated[int, Option(metavar="RUNS", help="Also repeat the pipeline on halves; try 16.")] = _AUDIT["lira"],
     test: Test = _AUDIT["test"],
+    label_column: LabelColumn = None,
+    group_column: GroupColumn = None,
+    split_column: SplitColumn = None,
+    classes: Classes = None,
     seed: Seed = _AUDIT["seed"],
     device: Device = _AUDIT["device"],
     overwrite: Overwrite = _AUDIT["overwrite"],
@@ -347,6 +380,9 @@ def convert(
     lr: Annotated[float | None, Option(help="The rate that MTT learned.")] = _CONVERT["lr"],
     experiment: Annotated[int, Option(help="Which repeat of a DatasetCondensation file.")] = _CONVERT["experiment"],
     test: Test = _CONVERT["test"],
+    label_column: LabelColumn = None,
+    group_column: GroupColumn = None,
+    split_column: SplitColumn = None,
     overwrite: Overwrite = _CONVERT["overwrite"],
     as_json: AsJson = False,
 ) -> None:

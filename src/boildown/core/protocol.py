@@ -45,6 +45,10 @@ class Protocol:
             return pretrained(network)
         return (fallback if self.backbone else self).changed(network=network)
 
+    def with_soft_labels(self) -> "Protocol":
+        """Cross-entropy on each image's row of probabilities, in place of its class."""
+        return replace(self.changed(loss="soft-ce"), hard_labels=False)
+
     def each_network(self) -> list["Protocol"]:
         return [self.changed(network=name) for name in self.recipe.networks]
 
@@ -62,7 +66,12 @@ class Protocol:
         recipe = self.recipe
         if (share := updates / max(1, recipe.updates(examples))) >= 1:
             return self
-        length = {"epochs": math.ceil(share * recipe.epochs), "steps": updates, "steps_by_size": False}
+        length = {
+            "epochs": math.ceil(share * recipe.epochs),
+            "steps": updates,
+            "steps_by_size": False,
+            "steps_grow": False,
+        }
         return self.changed(**length, warmup=round(share * recipe.warmup))
 
     def as_kept(self, images: Tensor, pixel_range: tuple[float, float]) -> Tensor:
@@ -97,6 +106,7 @@ _PLAIN = Recipe(
     optimiser="adamw",
     lr=3e-3,
     weight_decay=0.05,
+    steps_grow=True,
     batch=50,
     schedule="one-cycle",
     augment="crop",

@@ -27,6 +27,7 @@ class Recipe(Settings):
     weight_decay: float = setting(0.0, "L2 penalty, or AdamW's decay.", at_least=0)
     steps: int = setting(500, "Updates, when neither epochs nor steps_by_size is set.", at_least=0)
     steps_by_size: bool = setting(False, "Take as many updates as FRePo's authors do for a set of this size.")
+    steps_grow: bool = setting(False, "Multiply `steps` by the root of the set's size over 100, if that is more.")
     epochs: int = setting(0, "Passes over the set.", at_least=0)
     batch: int = setting(100, "Largest batch.", at_least=1)
     warmup: int = setting(0, "Updates over which the rate rises from 0.", at_least=0)
@@ -46,7 +47,7 @@ class Recipe(Settings):
             return self.epochs * math.ceil(examples / self.batch)
         if self.steps_by_size:
             return _UPDATES_BY_SIZE[min(_UPDATES_BY_SIZE, key=lambda size: abs(math.log(size / examples)))]
-        return self.steps
+        return round(self.steps * max(1, examples / 100) ** 0.5) if self.steps_grow else self.steps
 
     def rate(self, step: int, examples: int) -> float:
         if step < self.warmup:

@@ -102,16 +102,16 @@ def size_of(picture: Any) -> Size:
     return height, width
 
 
-def to_array(picture: Any, size: Size) -> np.ndarray:
-    """Return [C, H, W] pixels: the centre of the picture, cropped to the aspect of `size` and scaled."""
+def to_array(picture: Any, size: Size, crop: bool = True) -> np.ndarray:
+    """Return [C, H, W] pixels: the whole picture scaled to `size`, or with `crop` its centre at that aspect ratio."""
     if isinstance(picture, Encoded):
         with _opened(picture) as image:
             # A JPEG can be decoded at a half, quarter or eighth of its size for much less work.
             drafted = image.draft(None, (max(size), max(size)))
-            return _pixels(image, size, drafted[1][2:] if drafted else None)
+            return _pixels(image, size, drafted[1][2:] if drafted else None, crop)
     if isinstance(picture, Image.Image):
-        return _pixels(picture, size, None)
-    return _fit_planes(channels_first(np.asarray(picture)[None])[0], size)
+        return _pixels(picture, size, None, crop)
+    return _fit_planes(channels_first(np.asarray(picture)[None])[0], size, crop)
 
 
 def _orientation(image: Image.Image) -> int:
@@ -120,14 +120,14 @@ def _orientation(image: Image.Image) -> int:
     return image.getexif().get(ExifTags.Base.Orientation, 1)
 
 
-def _pixels(image: Image.Image, size: Size, extent: tuple[float, ...] | None) -> np.ndarray:
+def _pixels(image: Image.Image, size: Size, extent: tuple[float, ...] | None, crop: bool) -> np.ndarray:
     _rescale_colour_key(image)
     image.load()
     orientation = _orientation(image)
     if image.mode.startswith(("I", "F")):
         upright = image.transpose(_TO_UPRIGHT[orientation]) if orientation in _TO_UPRIGHT else image
-        return _fit_planes(_deep_grey(np.asarray(upright), image.info.get("transparency"))[None], size)
-    image = _fit(_opaque(image), size[::-1] if orientation in _SIDEWAYS else size, extent)
+        return _fit_planes(_deep_grey(np.asarray(upright), image.info.get("transparency"))[None], size, crop)
+    image = _fit(_opaque(image), size[::-1] if orientation in _SIDEWAYS else size, crop, extent)
     if orientation in _TO_UPRIGHT:
         image = image.transpose(_TO_UPRIGHT[orientation])
     return np.frombuffer(image.tobytes(), np.uint8).reshape(*size, -1).transpose(2, 0, 1)
@@ -169,18 +169,18 @@ def _backdrop(image: Image.Image) -> str:
     return "white" if any(any(levels[band : band + 224]) for band in (0, 256, 512)) else "black"
 
 
-def _fit(image: Image.Image, size: Size, extent: tuple[float, ...] | None = None) -> Image.Image:
+def _fit(image: Image.Image, size: Size, crop: bool, extent: tuple[float, ...] | None = None) -> Image.Image:
     width, height = extent or image.size
     if (height, width) == size:
         return image
     scale = min(height / size[0], width / size[1])
     left, top = max(0, (width - scale * size[1]) / 2), max(0, (height - scale * size[0]) / 2)
-    box = (left, top, width - left, height - top)
+    box = (left, top, width - left, height - top) if crop else (0, 0, width, height)
     return image.resize(size[::-1], Image.Resampling.BILINEAR, box, reducing_gap=3.0)
 
 
-def _fit_planes(planes: np.ndarray, size: Size) -> np.ndarray:
+def _fit_planes(planes: np.ndarray, size: Size, crop: bool) -> np.ndarray:
     if planes.shape[1:] == size:
         return planes
-    fitted = [np.asarray(_fit(Image.fromarray(plane.astype(np.float32)), size)) for plane in planes]
+    fitted = [np.asarray(_fit(Image.fromarray(plane.astype(np.float32)), size, crop)) for plane in planes]
     return as_type(np.stack(fitted), planes.dtype)

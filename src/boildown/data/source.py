@@ -10,6 +10,7 @@ from boildown.core.errors import InputError, first_few
 from boildown.data.cache import read_once, read_path
 from boildown.data.corpus import Corpus
 from boildown.data.holdout import SHARE, hold_out, rejoin
+from boildown.data.options import undescribed
 from boildown.data.scale import shared_white
 from boildown.data.sizes import Size
 
@@ -23,6 +24,7 @@ def open_source(
 
     Without a `size`, photos are read at `photo_size`, if that is given.
     """
+    source, _ = undescribed(source)
     corpus = _trainable(_noted(_read(source, size, photo_size)), lone_class)
     if test is not None:
         extra = rejoin(_noted(_read(test, corpus.shape[1:])))

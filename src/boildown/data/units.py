@@ -4,6 +4,7 @@ A unit is a group that the user named, or else one image. Look-alikes are not jo
 """
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,18 @@ from boildown.core.errors import InputError
 from boildown.data.corpus import Corpus, Part
 from boildown.data.holdout import SHARE, lots, rejoin
 from boildown.data.scale import STRAYS_NOTE
+from boildown.data.sizes import Size
+from boildown.data.source import open_source
 from boildown.data.spool import image_hash
+
+
+def open_private(
+    source: Any, size: Size | None, test: Any = None, lone_class: bool = False, photo_size: Size | None = None
+) -> Corpus:
+    """Like `open_source`, but one unit more or less changes no other unit's pixels, label or side of the split."""
+    corpus = open_source(source, size, test, lone_class, photo_size)
+    refuse_fitted_scale(corpus)
+    return held_out_by_unit(corpus)
 
 
 def units_of(part: Part) -> np.ndarray:

@@ -61,6 +61,7 @@ class DistilledSet(Dataset[tuple[Tensor, int]]):
     privacy: dict[str, Any] | None = None  # The guarantee of a private run: epsilon, delta and unit.
     storage: Storage | None = None  # The codes in fewer bytes. It is ignored once it no longer gives the images.
 
+    real: bool = False  # Whether it holds real images, as a selector's picks are.
     # Facts about the run that made the set. They are not saved.
     summary: Summary = field(default_factory=lambda: Summary())
     indices: Tensor | None = None  # For a selector, the rows that it picked.

@@ -1,0 +1,53 @@
+"""What the user says about a source, beyond where it is. Needs no torch."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+ClassesOption = str | Sequence[str | int] | None
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    label_column: str | None = None
+    group_column: str | None = None
+    split_column: str | None = None
+    classes: tuple[str, ...] | None = None  # The classes to read, in this order.
+    crop: bool = False  # Cut another aspect ratio from the centre, as the sets of formats 1 and 2 were read.
+
+
+@dataclass(frozen=True)
+class Described:
+    """A source with its options. It can go wherever a source can."""
+
+    source: Any
+    options: ReadOptions
+
+
+def parse_classes(classes: ClassesOption) -> tuple[str, ...] | None:
+    """Read a list of names, or one text with commas between them."""
+    if classes is None:
+        return None
+    names = [str(name) for name in ([classes] if isinstance(classes, str) else classes)]
+    return tuple(name.strip() for name in names[0].split(",")) if len(names) == 1 else tuple(names)
+
+
+def described(
+    data: Any,
+    label_column: str | None = None,
+    group_column: str | None = None,
+    split_column: str | None = None,
+    classes: ClassesOption = None,
+) -> Any:
+    """`data` with these options, or as it is if there are none."""
+    options = ReadOptions(label_column, group_column, split_column, parse_classes(classes))
+    return data if options == ReadOptions() else Described(data, options)
+
+
+def undescribed(data: Any) -> tuple[Any, ReadOptions]:
+    return (data.source, data.options) if isinstance(data, Described) else (data, ReadOptions())
+
+
+def cropped(data: Any) -> Described:
+    source, options = undescribed(data)
+    return Described(source, replace(options, crop=True))
