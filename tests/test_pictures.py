@@ -9,6 +9,7 @@ from samples import class_folders, encoded, write
 
 import boildown
 from boildown.data.layout import Encoded
+from boildown.data.options import cropped
 from boildown.data.pictures import size_of, to_array
 
 BLOCKS = np.random.default_rng(0).integers(0, 256, (2, 3, 3), dtype=np.uint8)
@@ -126,5 +127,19 @@ def test_size_policy(sizes, option, shape):
     assert boildown.read("data", size=option).shape == (1, *shape)
 
 
-def test_another_aspect_takes_the_centre():
-    assert np.array_equal(decode(encoded(PICTURE), (64, 32)), PICTURE[:, 32:64])
+def test_crop_takes_the_centre():
+    write("data/a/0.png", encoded(PICTURE))
+    write("data/b/0.png", encoded(PICTURE))
+    assert not np.array_equal(boildown.read("data", size=(64, 32)).train.part.pixels[0, 0], PICTURE[:, 32:64, 0])
+    assert np.array_equal(boildown.read(cropped("data"), size=(64, 32)).train.part.pixels[0, 0], PICTURE[:, 32:64, 0])
+
+
+@pytest.mark.parametrize("depth", [np.uint8, np.uint16])
+def test_an_object_at_the_edge_of_a_wide_picture_is_kept(depth, caplog):
+    wide = np.zeros((16, 48), depth)
+    wide[:, :6] = np.iinfo(depth).max
+    write("data/left/0.png", encoded(wide))
+    write("data/right/0.png", encoded(wide[:, ::-1]))
+    (left, _), (right, _) = boildown.read("data", size=8).train
+    assert left[0, :, 0].min() > 0.8 and right[0, :, -1].min() > 0.8
+    assert "Squeezed" in caplog.text and "Nothing was cut" in caplog.text

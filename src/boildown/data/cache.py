@@ -15,7 +15,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
@@ -26,9 +26,10 @@ from boildown.core.files import cache_folder, digest
 from boildown.data.corpus import Corpus, Part
 from boildown.data.layout import Layout
 from boildown.data.listing import list_source, stamp_of
+from boildown.data.options import NO_OPTIONS, ReadOptions
 from boildown.data.sizes import Size
 
-_VERSION = "3"  # Change it when the same source would be read differently.
+_VERSION = "4"  # Change it when the same source would be read differently.
 _DAMAGE = (
     *(OSError, EOFError, ValueError, KeyError, NotImplementedError),
     *(zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, pickle.UnpicklingError),
@@ -36,13 +37,17 @@ _DAMAGE = (
 
 
 def read_path(
-    path: Path, size: Size | None, names: Sequence[str] | None = None, photo_size: Size | None = None
+    path: Path,
+    size: Size | None,
+    names: Sequence[str] | None = None,
+    photo_size: Size | None = None,
+    options: ReadOptions = NO_OPTIONS,
 ) -> Corpus:
-    """One slot serves each source and size, so a changed source replaces its old copy."""
+    """One slot serves each source, size and set of options, so a changed source replaces its old copy."""
     path = path.absolute()
     # What was read at a default size serves a later call that names that size.
     keys = [size or (photo_size and "photos"), None, "photos"]
-    slot, *others = (cache_folder("data") / digest(str(path.resolve()), key, names) for key in keys)
+    slot, *others = (cache_folder("data") / digest(str(path.resolve()), key, names, asdict(options)) for key in keys)
     listing = list_source(path)
     with FileLock(slot.with_suffix(".lock")):
         for marker in [found for folder in (slot, *others) for found in folder.glob("*/source.json")]:
@@ -61,18 +66,20 @@ def read_path(
             layout = detect(listing, folder / "unpacked")
             layout.names = layout.names or names
             source = {"stamp": _VERSION + listing.stamp + stamp_of(layout.watched), "watched": layout.watched}
-            ingest(layout, size, folder, photo_size)
+            ingest(layout, size, folder, photo_size, options)
             shutil.rmtree(folder / "unpacked", ignore_errors=True)
             (folder / "source.json").write_text(json.dumps(source))  # Last, as it marks the copy complete.
         return Corpus.open(folder)
 
 
-def read_once(layout: Layout, size: Size | None, photo_size: Size | None = None) -> Corpus:
+def read_once(
+    layout: Layout, size: Size | None, photo_size: Size | None = None, options: ReadOptions = NO_OPTIONS
+) -> Corpus:
     """Read objects in memory. Nothing tells when they change, so their copy lasts only while it is mapped."""
     from boildown.data.ingest import ingest
 
     with _scratch() as folder:
-        ingest(layout, size, folder, photo_size)
+        ingest(layout, size, folder, photo_size, options)
         corpus = Corpus.open(folder)
         shutil.rmtree(folder, ignore_errors=True)
         if folder.exists():

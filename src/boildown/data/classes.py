@@ -61,6 +61,17 @@ def spelling_key(name: str) -> str:
     return key.lstrip("0") or "0" if key.isdecimal() else key or name
 
 
+def positions(names: Sequence[str], among: Sequence[str]) -> list[int]:
+    """The index of each name `among` the classes, or -1. Exact names pair off first, and the rest by spelling."""
+    exact, own = {name: i for i, name in enumerate(among)}, set(names)
+    alike: dict[str, int] = {}
+    for i, name in enumerate(among):
+        if name not in own:
+            key = spelling_key(name)
+            alike[key] = -1 if key in alike else i
+    return [exact[name] if name in exact else alike.get(spelling_key(name), -1) for name in names]
+
+
 def _spelt_alike(names: list[str], counts: list[int], listed: list[str], layout: Layout) -> list[str]:
     """Give each class its commonest spelling. Names that the source itself lists stay as they are."""
     spellings: dict[str, Counter[str]] = defaultdict(Counter)

@@ -12,6 +12,7 @@ import numpy as np
 
 from boildown.core.errors import InputError, first_few
 from boildown.data.arrays import with_channels
+from boildown.data.classes import positions
 from boildown.data.lookalikes import Stack, find_groups, kept_groups
 from boildown.data.sizes import are_photos
 
@@ -57,6 +58,7 @@ class Part:
     rows: np.ndarray  # [n] into `pixels`
     labels: np.ndarray  # [n]
     hashes: np.ndarray  # [n] of each image's pixels
+    in_source: np.ndarray | None = None  # For each row of `pixels`, its index in the source, if that differs.
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -113,7 +115,17 @@ class Part:
     def files(self) -> list[str]:
         """Each image's name within the source, or its row where it has none."""
         names = None if self.shelf.listing is None else json.loads(self.shelf.listing.tobytes())
-        return [names[row] if names else f"row {row}" for row in self.rows.tolist()]
+        return [names[row] for row in self.rows.tolist()] if names else [f"row {row}" for row in self.source_rows()]
+
+    def source_rows(self) -> np.ndarray:
+        """[n]: each image's index in what the caller passed. Rows that were left out count too."""
+        return self.rows if self.in_source is None else self.in_source[self.rows]
+
+    def as_source(self) -> "Part":
+        """This part when it is passed as data, so that `source_rows` counts in it."""
+        in_source = np.full(len(self.pixels), -1)
+        in_source[self.rows] = np.arange(len(self))
+        return replace(self, in_source=in_source)
 
     def subset(self, keep: np.ndarray) -> "Part":
         return replace(self, rows=self.rows[keep], labels=self.labels[keep], hashes=self.hashes[keep])
@@ -128,14 +140,13 @@ class Part:
 
     def relabelled(self, own: list[str], wanted: list[str], what: str) -> "Part":
         """Number the labels as `wanted` does, matching classes by name."""
-        position = {name: i for i, name in enumerate(wanted)}
-        unknown = [own[i] for i in np.flatnonzero(np.bincount(self.labels)) if own[i] not in position]
-        if unknown:
+        position = positions(own, wanted)
+        if unknown := [own[i] for i in np.flatnonzero(np.bincount(self.labels)) if position[i] < 0]:
             raise InputError(
                 f"{what} has classes that are not among those trained on ({first_few(wanted)}): {first_few(unknown)}. "
                 "Classes match by name: rename them, remove them, or add training images for them."
             )
-        return replace(self, labels=np.array([position.get(name, -1) for name in own], np.int64)[self.labels])
+        return replace(self, labels=np.array(position, np.int64)[self.labels])
 
 
 @dataclass(frozen=True)
@@ -175,11 +186,11 @@ class Corpus:
         parts = {}
         for split, about in index["parts"].items():
             pixels = np.memmap(folder / f"{split}.pixels", about["dtype"], "r", shape=tuple(about["shape"]))
-            labels, hashes = np.load(folder / f"{split}.npy")
+            labels, hashes, in_source = np.load(folder / f"{split}.npy")
             groups, files = folder / f"{split}.groups.npy", folder / f"{split}.files.json"
             named = np.load(groups) if groups.exists() else np.full(len(labels), -1)
             listing = np.memmap(files, np.uint8, "r") if files.exists() else None
             shelf = Shelf(np.asarray(pixels), labels, hashes, named, listing, folder)
-            parts[split] = Part(shelf, about["scale"], np.arange(len(labels)), labels, hashes)
+            parts[split] = Part(shelf, about["scale"], np.arange(len(labels)), labels, hashes, in_source)
         told = {key: index[key] for key in ("skipped", "rescaled", "large", "resized_from", "notes") if key in index}
         return Corpus(index["kind"], index["classes"], parts, tuple(index["pixel_range"]), **told)

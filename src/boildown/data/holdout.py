@@ -38,10 +38,9 @@ def rejoin(corpus: Corpus) -> Corpus:
     if corpus.thresholds is None:
         return corpus
     train, test = corpus.parts["train"], corpus.parts["test"]
-    joined = {
-        name: np.concatenate([getattr(train, name), getattr(test, name)]) for name in ("rows", "labels", "hashes")
-    }
-    whole = Part(train.shelf, train.scale, **joined).subset(np.argsort(joined["rows"]))
+    columns = (train.rows, test.rows), (train.labels, test.labels), (train.hashes, test.hashes)
+    rows, labels, hashes = map(np.concatenate, columns)
+    whole = replace(train, rows=rows, labels=labels, hashes=hashes).subset(np.argsort(rows))
     return replace(corpus, parts={"train": whole}, thresholds=None)
 
 

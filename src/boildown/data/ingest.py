@@ -17,20 +17,25 @@ from boildown.data.arrays import channels_first, check_flat, label_value, label_
 from boildown.data.classes import doubts, name_classes
 from boildown.data.layout import Block, Encoded, Layout
 from boildown.data.limits import MAX_CLASSES
+from boildown.data.options import NO_OPTIONS, ReadOptions
 from boildown.data.scale import STRAYS_NOTE, settle, shared_white
 from boildown.data.sizes import Size, are_photos, checked, default_size
 from boildown.data.spool import Spool, stack
 from boildown.data.workers import core_count, decoding_pool
 
+_MUCH_SQUEEZED = 1.8  # Just past 16:9 in a square.
 
-def ingest(layout: Layout, size: Size | None, folder: Path, photo_size: Size | None = None) -> None:
+
+def ingest(
+    layout: Layout, size: Size | None, folder: Path, photo_size: Size | None = None, options: ReadOptions = NO_OPTIONS
+) -> None:
     """Fill `folder` with what `Corpus.open` maps. Without a `size`, photos get `photo_size`, if that is given."""
     splits, files = layout.splits, layout.files
     if "train" not in splits:
         if len(splits) > 1:
             raise InputError(f"Found the splits {sorted(splits)} but none for training. Name one of them train.")
         splits, files = {"train": next(iter(splits.values()), ())}, {"train": next(iter(files.values()), [])}
-    spools, labels, groups = {}, {}, {}
+    spools, labels, groups, rows = {}, {}, {}, {}
     sizing: dict[str, Any] = {}
     numbering = _Numbering(layout)
     with pictures.own_pixel_limit():
@@ -42,14 +47,19 @@ def ingest(layout: Layout, size: Size | None, folder: Path, photo_size: Size | N
                 continue
             if split == "train" or size is None:
                 _check_rows(first.images, layout)
-                size, sizing = _sized(layout.sample or first.images, size, photo_size)
+                sample = _sizes(layout.sample or first.images)
+                size, sizing = _sized(sample, first.images, size, photo_size)
+                if not options.crop:
+                    layout.notes += _squeezing(sample, size)
             spools[split] = Spool(folder / f"{split}.pixels")
-            labels[split], groups[split] = _drain(chain([first], blocks), size, spools[split])
+            labels[split], groups[split], rows[split] = _drain(
+                chain([first], blocks), size, options.crop, spools[split]
+            )
     classes = name_classes(list(numbering.labels), labels, layout)
     for split in spools.keys() - labels.keys():
         spools.pop(split).path.unlink()
     for split, spool in spools.items():
-        np.save(folder / f"{split}.npy", np.stack([labels[split], np.array(spool.hashes, np.int64)]))
+        np.save(folder / f"{split}.npy", np.stack([labels[split], np.array(spool.hashes, np.int64), rows[split]]))
         if numbering.groups:
             np.save(folder / f"{split}.groups.npy", groups[split])
         if files.get(split):
@@ -81,15 +91,31 @@ def _check_rows(images: np.ndarray | Sequence[Any], layout: Layout) -> None:
         layout.notes.append(f"Read each row of {side * side:,} numbers as a grey picture of {side}x{side}.")
 
 
+def _are_arrays(images: np.ndarray | Sequence[Any]) -> bool:
+    return isinstance(images[0], np.ndarray)
+
+
+def _sizes(images: np.ndarray | Sequence[Any]) -> list[Size]:
+    return [pictures.size_of(image) for image in (images[:64] if _are_arrays(images) else images)]
+
+
+def _squeezing(sample: list[Size], size: Size) -> list[str]:
+    changes = [height * size[1] / (width * size[0]) for height, width in sample]
+    if 2 * sum(max(change, 1 / change) > _MUCH_SQUEEZED for change in changes) < len(sample):
+        return []
+    return [
+        f"Squeezed pictures of a very different shape to {size[1]}x{size[0]}. Nothing was cut off. "
+        "To keep their shape, pass --size WIDTHxHEIGHT."
+    ]
+
+
 def _sized(
-    images: np.ndarray | Sequence[Any], size: Size | None, photo_size: Size | None
+    sample: list[Size], images: np.ndarray | Sequence[Any], size: Size | None, photo_size: Size | None
 ) -> tuple[Size, dict[str, Any]]:
     """The size to read at, whether most images are scaled to it by default, and the size that they had."""
-    arrays = isinstance(images, np.ndarray) or isinstance(images[0], np.ndarray)
-    sample = [pictures.size_of(image) for image in (images[:64] if arrays else images)]
     sizes, by_default = set(sample), size is None
     # Whoever made an array has chosen its size already.
-    size = size or (checked(sample[0]) if arrays and len(sizes) == 1 else None)
+    size = size or (checked(sample[0]) if _are_arrays(images) and len(sizes) == 1 else None)
     size = size or (photo_size if are_photos(sample) else None) or default_size(sample)
     before = None if sizes == {size} else "mixed sizes" if len(sizes) > 1 else f"{sample[0][1]}x{sample[0][0]}"
     rescaled = by_default and 2 * sample.count(size) < len(sample)
@@ -106,18 +132,20 @@ class _Numbering:
 
     def blocks(self, blocks: Iterable[Block], split: str) -> Iterator[Block]:
         """Images without a label are dropped."""
-        dropped = 0
-        for images, labels, groups in blocks:
+        dropped = seen = 0
+        for images, labels, groups, own_rows in blocks:
             raw = label_vector(labels).tolist() if not isinstance(labels, list) or _nested(labels) else labels
             numbers = {label: self._label(label) for label in dict.fromkeys(raw)}
             numbered = np.array([numbers[label] for label in raw], np.int64)
             grouped = np.full(len(raw), -1) if groups is None else np.array([self._group(each) for each in groups])
+            rows = np.arange(seen, seen + len(raw)) if own_rows is None else np.array(own_rows, np.int64)
+            seen += len(raw)
             keep = np.flatnonzero(numbered >= 0)
             if len(keep) < len(numbered):
                 dropped += len(numbered) - len(keep)
                 images = images[keep] if isinstance(images, np.ndarray) else [images[i] for i in keep.tolist()]
             if len(keep):
-                yield Block(images, numbered[keep], grouped[keep].astype(np.int64))
+                yield Block(images, numbered[keep], grouped[keep].astype(np.int64), rows[keep])
         if dropped:
             self.layout.skipped["images without a label"] += dropped
             self.layout.notes.append(f"Left out images of the {split} split that have no label: {dropped:,}.")
@@ -143,27 +171,26 @@ def _nested(labels: list[Any]) -> bool:
     return any(isinstance(label, list | tuple | np.ndarray) for label in labels)
 
 
-def _pixels(images: np.ndarray | Sequence[Any], size: Size) -> np.ndarray:
+def _pixels(images: np.ndarray | Sequence[Any], size: Size, crop: bool) -> np.ndarray:
     if isinstance(images, np.ndarray):
         images = channels_first(images)
         if images.shape[2:] == size:
             return images
-    return stack([pictures.to_array(image, size) for image in images])
+    return stack([pictures.to_array(image, size, crop) for image in images])
 
 
-def _drain(blocks: Iterator[Block], size: Size, spool: Spool) -> tuple[np.ndarray, np.ndarray]:
-    """Decode blocks a few ahead of the writer, and return the labels and groups."""
+def _drain(blocks: Iterator[Block], size: Size, crop: bool, spool: Spool) -> np.ndarray:
+    """Decode blocks a few ahead of the writer, and return [3, n]: the labels, groups and rows."""
     head = list(islice(blocks, 3))
     pending: deque[Future[np.ndarray]] = deque()
-    labels, groups = [], []
+    columns = []
     with decoding_pool(many_files=len(head) == 3 and isinstance(head[0].images[0], Encoded)) as pool:
         for block in chain(head, blocks):
-            pending.append(pool.submit(_pixels, block.images, size))
-            labels.append(np.asarray(block.labels))
-            groups.append(np.asarray(block.groups))
+            pending.append(pool.submit(_pixels, block.images, size, crop))
+            columns.append(np.array(block[1:], np.int64))
             if len(pending) > 2 * core_count():
                 spool.append(pending.popleft().result())
                 announce("Reading", None, f"{spool.count:,} {spool.path.stem} images")
         for rest in pending:
             spool.append(rest.result())
-    return np.concatenate(labels), np.concatenate(groups)
+    return np.concatenate(columns, axis=1)

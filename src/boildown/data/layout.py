@@ -28,12 +28,16 @@ class Block(NamedTuple):
     images: np.ndarray | Sequence[Any]  # One array, or separate Encoded files, Pillow images or arrays.
     labels: np.ndarray | Sequence[Any]  # None marks an image without a label.
     groups: np.ndarray | Sequence[Any] | None = None  # Images that share a value belong together.
+    rows: np.ndarray | Sequence[int] | None = (
+        None  # Each image's index in the source, where that is not its turn in the split.
+    )
 
 
 class Example(NamedTuple):
     image: Any
     label: Any
     group: Any = None
+    row: int | None = None
 
 
 @dataclass
@@ -54,8 +58,9 @@ class Layout:
 def in_blocks(examples: Iterable[Example], size: int = 128) -> Iterator[Block]:
     remaining = iter(examples)
     while chunk := list(islice(remaining, size)):
-        images, labels, groups = map(list, zip(*chunk, strict=True))
-        yield Block(images, labels, groups if any(group is not None for group in groups) else None)
+        images, labels, groups, rows = map(list, zip(*chunk, strict=True))
+        grouped = any(group is not None for group in groups)
+        yield Block(images, labels, groups if grouped else None, None if rows[0] is None else rows)
 
 
 def of_files(kind: str, splits: Mapping[str, list[Example]], **details: Any) -> Layout:

@@ -16,6 +16,9 @@ class ReadOptions:
     crop: bool = False  # Cut another aspect ratio from the centre, as the sets of formats 1 and 2 were read.
 
 
+NO_OPTIONS = ReadOptions()
+
+
 @dataclass(frozen=True)
 class Described:
     """A source with its options. It can go wherever a source can."""
@@ -41,11 +44,11 @@ def described(
 ) -> Any:
     """`data` with these options, or as it is if there are none."""
     options = ReadOptions(label_column, group_column, split_column, parse_classes(classes))
-    return data if options == ReadOptions() else Described(data, options)
+    return data if options == NO_OPTIONS else Described(data, options)
 
 
 def undescribed(data: Any) -> tuple[Any, ReadOptions]:
-    return (data.source, data.options) if isinstance(data, Described) else (data, ReadOptions())
+    return (data.source, data.options) if isinstance(data, Described) else (data, NO_OPTIONS)
 
 
 def cropped(data: Any) -> Described:

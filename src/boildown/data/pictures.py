@@ -102,7 +102,7 @@ def size_of(picture: Any) -> Size:
     return height, width
 
 
-def to_array(picture: Any, size: Size, crop: bool = True) -> np.ndarray:
+def to_array(picture: Any, size: Size, crop: bool = False) -> np.ndarray:
     """Return [C, H, W] pixels: the whole picture scaled to `size`, or with `crop` its centre at that aspect ratio."""
     if isinstance(picture, Encoded):
         with _opened(picture) as image:

@@ -10,7 +10,7 @@ from boildown.core.errors import InputError, first_few
 from boildown.data.cache import read_once, read_path
 from boildown.data.corpus import Corpus
 from boildown.data.holdout import SHARE, hold_out, rejoin
-from boildown.data.options import undescribed
+from boildown.data.options import ReadOptions, undescribed
 from boildown.data.scale import shared_white
 from boildown.data.sizes import Size
 
@@ -24,10 +24,10 @@ def open_source(
 
     Without a `size`, photos are read at `photo_size`, if that is given.
     """
-    source, _ = undescribed(source)
-    corpus = _trainable(_noted(_read(source, size, photo_size)), lone_class)
+    source, options = undescribed(source)
+    corpus = _trainable(_noted(_read(source, size, photo_size, options)), lone_class)
     if test is not None:
-        extra = rejoin(_noted(_read(test, corpus.shape[1:])))
+        extra = rejoin(_noted(_read(undescribed(test)[0], corpus.shape[1:], None, options)))
         part = (extra.test or extra.parts["train"]).relabelled(extra.classes, corpus.classes, "The test data")
         train = corpus.parts["train"]
         part = replace(part, scale=shared_white(train.pixels, train.scale, part.pixels, part.scale, "The test data"))
@@ -54,9 +54,9 @@ def _noted(corpus: Corpus) -> Corpus:
     return corpus
 
 
-def _read(source: Any, size: Size | None, photo_size: Size | None = None) -> Corpus:
+def _read(source: Any, size: Size | None, photo_size: Size | None, options: ReadOptions) -> Corpus:
     if isinstance(source, str | os.PathLike):
-        return _read_named(source, size, photo_size)
+        return _read_named(source, size, photo_size, options)
 
     from boildown.data.dataset import Data, Split
     from boildown.data.readers.memory import read_memory
@@ -74,14 +74,16 @@ def _read(source: Any, size: Size | None, photo_size: Size | None = None) -> Cor
         and source.part.pixels.shape[1:] == source.shape
         and len(source)
     ):
-        return Corpus("a split", source.classes, {"train": source.part}, source.pixel_range)
-    return read_once(read_memory(source), size, photo_size)
+        return Corpus("a split", source.classes, {"train": source.part.as_source()}, source.pixel_range)
+    return read_once(read_memory(source), size, photo_size, options)
 
 
-def _read_named(source: str | os.PathLike[str], size: Size | None, photo_size: Size | None) -> Corpus:
+def _read_named(
+    source: str | os.PathLike[str], size: Size | None, photo_size: Size | None, options: ReadOptions
+) -> Corpus:
     path = Path(source).expanduser()
     if os.fspath(source) and os.path.exists(path):
-        return read_path(path, size, None, photo_size)
+        return read_path(path, size, None, photo_size, options)
 
     from boildown.data import known
 
@@ -89,9 +91,9 @@ def _read_named(source: str | os.PathLike[str], size: Size | None, photo_size: S
     if name == "digits":
         from boildown.data.readers.memory import read_digits
 
-        return read_once(read_digits(), size)
+        return read_once(read_digits(), size, None, options)
     if name in known.KNOWN:
-        return read_path(known.fetch(name), size, known.KNOWN[name].classes, photo_size)
+        return read_path(known.fetch(name), size, known.KNOWN[name].classes, photo_size, options)
     raise InputError(
         f"There is no file or folder {os.fspath(source)!r}. Check the path, or use a name: {', '.join(known.NAMES)}."
     )

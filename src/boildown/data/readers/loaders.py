@@ -1,6 +1,7 @@
 """Which rows of which datasets a loader, a subset or a concatenation stands for."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import torch
@@ -13,6 +14,7 @@ from boildown.data.dataset import Split
 class Piece(NamedTuple):
     dataset: Any
     rows: Sequence[int] | None  # None for all of them.
+    in_source: Sequence[int] | None  # Each row's index in what the user passed, unless that is its turn.
 
     def items(self) -> Iterator[Any]:
         if self.rows is None and (hasattr(self.dataset, "__iter__") or not hasattr(self.dataset, "__len__")):
@@ -33,21 +35,27 @@ class Piece(NamedTuple):
         return list(names), self.rows is None and not isinstance(self.dataset, Split)
 
 
-def pieces(source: Any, rows: Sequence[int] | None = None) -> list[Piece]:
+def pieces(source: Any, rows: Sequence[int] | None = None, in_source: Sequence[int] | None = None) -> list[Piece]:
     """Subclasses that change what an item is are datasets like any other."""
     if isinstance(source, data.DataLoader):
-        return pieces(source.dataset, _sampled(source))
+        drawn = _sampled(source)
+        return pieces(source.dataset, drawn, drawn)
     getter = getattr(type(source), "__getitem__", None)
+    if getter not in (data.Subset.__getitem__, data.ConcatDataset.__getitem__):
+        return [Piece(source, rows, in_source)]
+    own = range(len(source)) if rows is None else rows
+    in_source = own if in_source is None else in_source
     if getter is data.Subset.__getitem__:
-        return pieces(source.dataset, [int(source.indices[i]) for i in (range(len(source)) if rows is None else rows)])
-    if getter is data.ConcatDataset.__getitem__:
-        starts = [0, *source.cumulative_sizes]
-        return [
-            piece
-            for part, start, end in zip(source.datasets, starts, starts[1:], strict=False)
-            for piece in pieces(part, None if rows is None else [row - start for row in rows if start <= row < end])
-        ]
-    return [Piece(source, rows)]
+        indices = [int(source.indices[i]) for i in own]
+        return pieces(source.dataset, [i + len(source.dataset) if i < 0 else i for i in indices], in_source)
+    if max(own, default=-1) >= len(source):
+        raise InputError(f"There is no row {max(own):,} in joined datasets of {len(source):,} rows. Check the indices.")
+    found = []
+    for part, (start, end) in zip(source.datasets, pairwise([0, *source.cumulative_sizes]), strict=True):
+        inside = [i for i, row in enumerate(own) if start <= row < end]
+        part_rows = None if rows is None else [own[i] - start for i in inside]
+        found += pieces(part, part_rows, [in_source[i] for i in inside])
+    return found
 
 
 def _sampled(loader: data.DataLoader[Any]) -> list[int] | None:

@@ -138,6 +138,8 @@ def _dataset_blocks(piece: Piece, layout: Layout, split: str, label: list[str]) 
         examples = (_from_row(row, image, roles) for row in chain(head, items))
     else:
         examples = (_from_pair(item) for item in chain(head, items))
+    if piece.in_source is not None:
+        examples = (example._replace(row=row) for example, row in zip(examples, piece.in_source, strict=False))
     if split == "train" and names and not layout.names:
         layout.names, layout.names_in_doubt = names, in_doubt
     if type(piece.dataset).__name__ == "EMNIST":
