@@ -59,7 +59,9 @@ class Protocol:
             return self
         if recipe.loss == "mse":
             return replace(self, recipe=replace(_QUICK, network=recipe.network, flip=recipe.flip, centre=recipe.centre))
-        return self.changed(width=_QUICK.width, batch=_QUICK.batch).shortened(_BRIEF_UPDATES, examples)
+        return self.changed(width=_QUICK.width, batch=min(recipe.batch, _QUICK.batch)).shortened(
+            _BRIEF_UPDATES, examples
+        )
 
     def shortened(self, updates: int, examples: int) -> "Protocol":
         """The same schedule, squeezed into about `updates` if it is longer."""

@@ -12,10 +12,9 @@ from boildown.core.errors import InputError, choose
 from boildown.core.hardware import Hardware, onto
 from boildown.core.plugins import import_object
 from boildown.core.protocol import is_backbone
-from boildown.core.randomness import as_global
 from boildown.core.task import NetworkFactory, Shape
 from boildown.networks import classics, convs, ordinary
-from boildown.networks.network import Network
+from boildown.networks.network import Network, seeded_layers
 from boildown.networks.own import own_network
 from boildown.networks.pretrained import resolve_backbones, split_backbones
 
@@ -87,7 +86,7 @@ def build_network(
     factories: Mapping[str, NetworkFactory] | None = None,
 ) -> Network:
     """Build a freshly initialised network: one of `factories`, a built-in one, or the head for a backbone."""
-    with as_global(Generator(), hardware.device):  # Constructors draw weights, and must leave the caller's stream.
+    with seeded_layers(Generator(), hardware.device):  # Constructors must leave the caller's stream as it is.
         if is_backbone(name):
             network = Network(nn.Flatten(), partial(_each_layer, _zeros), shape, classes, shape[0]).on(hardware)
         elif factories and name in factories:

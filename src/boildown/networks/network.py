@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
+from threading import RLock
 
 import torch
 from torch import Generator, Tensor, nn
@@ -24,6 +25,14 @@ from boildown.networks.layers import Pool
 _CHUNK_BYTES = (1 << 30, 8 << 20)
 # Past this many bytes of first feature maps, gradients recompute each chunk instead of keeping it.
 _KEPT_BYTES = (4 << 30, 256 << 20)
+_GLOBAL_GENERATOR = RLock()
+
+
+@contextmanager
+def seeded_layers(rng: Generator, device: torch.device | None = None) -> Iterator[None]:
+    """Layers draw from torch's global generator, so trainings that run side by side take turns with it."""
+    with _GLOBAL_GENERATOR, as_global(rng, device):
+        yield
 
 
 @contextmanager
@@ -67,7 +76,7 @@ class Network(nn.Module):
     @torch.no_grad()
     def reset(self, rng: Generator) -> None:
         """Draw fresh weights in place."""
-        with as_global(rng):
+        with seeded_layers(rng):
             self.initialise(self)
 
     def features(self, x: Tensor) -> Tensor:
@@ -154,7 +163,7 @@ class Network(nn.Module):
 
     def dropout_from(self, rng: Generator) -> AbstractContextManager[None]:
         """A user's network may draw from torch's global generator, which would make runs unrepeatable."""
-        return as_global(rng, self.head.weight.device) if self.users_own else nullcontext()
+        return seeded_layers(rng, self.head.weight.device) if self.users_own else nullcontext()
 
     def twice_differentiable(self) -> AbstractContextManager[object]:
         """torch's fused attention kernels have no second derivative."""

@@ -1,7 +1,6 @@
 """The three networks of the `plain` protocol: what people write when they are handed a folder of small images.
 
-Each doubling of the image's side beyond 32 px adds a block, and each halving takes one away. ReLU follows max
-pooling, which gives the same values as the usual order for a quarter of the work.
+Each doubling of the image's side beyond 32 px adds a block, and each halving takes one away.
 """
 
 import math
@@ -13,6 +12,7 @@ from boildown.core.task import Shape
 from boildown.networks.batchnorm import NormalisedConv
 from boildown.networks.classics import Residual
 from boildown.networks.convs import depth_for
+from boildown.networks.maxpool import MaxPoolReLU
 from boildown.networks.winograd import Conv3x3
 
 
@@ -26,7 +26,7 @@ def cnn(shape: Shape, width: int) -> nn.Module:
     widths = _widths(width, 2 * width, blocks := depth_for(shape))
     layers: list[nn.Module] = []
     for inputs, outputs in pairwise([channels, *widths]):
-        layers += [Conv3x3(inputs, outputs), nn.MaxPool2d(2), nn.ReLU()]
+        layers += [Conv3x3(inputs, outputs), MaxPoolReLU()]
     hidden = nn.Linear(widths[-1] * (height >> blocks) * (side >> blocks), 4 * width)
     return nn.Sequential(*layers, nn.Flatten(), hidden, nn.ReLU())
 
@@ -36,7 +36,7 @@ def vgg(shape: Shape, width: int) -> nn.Module:
     blocks = min(depth_for(shape) + 1, int(math.log2(min(shape[1:]))))
     layers: list[nn.Module] = []
     for inputs, outputs in pairwise([shape[0], *_widths(width, 4 * width, blocks)]):
-        layers += [NormalisedConv(inputs, outputs, 3, 1), nn.MaxPool2d(2), nn.ReLU()]
+        layers += [NormalisedConv(inputs, outputs, 3, 1), MaxPoolReLU()]
     return nn.Sequential(*layers)
 
 

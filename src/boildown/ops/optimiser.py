@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
+from torch.optim.adamw import adamw
 
 from boildown.core.contracts import ParameterGroup
 
@@ -15,7 +16,7 @@ class Optimiser(nn.Module):
     """SGD, Adam, AdamW, LAMB or AdaBelief.
 
     Its moments are buffers, so they follow `state_dict`. `torch.optim` has neither LAMB nor AdaBelief, and
-    its first use imports the compiler, which costs more than a short run's whole set-up.
+    its classes' first use imports the compiler, which costs more than a short run's whole set-up.
     """
 
     def __init__(
@@ -80,11 +81,23 @@ class Optimiser(nn.Module):
         """One kernel for all of a network's parameters. For small networks a loop over them costs a tenth of a step."""
         used = [i for i, parameter in enumerate(self.learned) if parameter.grad is not None]
         means, squares = ([getattr(self, f"{moment}{i}") for i in used] for moment in ("mean", "square"))
-        counts = [torch.full((), float(self.count), device=means[0].device)] * len(used)
-        options = {"beta1": self.momentum, "beta2": _SECOND_BETA, "eps": _EPSILON["adam"], "lr": rate}
-        options |= {"weight_decay": self.shrinkage, "amsgrad": False, "maximize": False}
-        parameters = [self.learned[i] for i in used]
-        torch.ops.aten._fused_adamw_(parameters, self.gradients(), means, squares, [], counts, **options)
+        counts = [torch.full((), self.count - 1.0, device=means[0].device) for _ in used]  # It adds one to each.
+        adamw(
+            [self.learned[i] for i in used],
+            self.gradients(),
+            means,
+            squares,
+            [],
+            counts,
+            fused=True,
+            amsgrad=False,
+            beta1=self.momentum,
+            beta2=_SECOND_BETA,
+            lr=rate,
+            weight_decay=self.shrinkage,
+            eps=_EPSILON["adam"],
+            maximize=False,
+        )
         self.clear()
 
     def _direction(self, i: int, parameter: Tensor, gradient: Tensor) -> Tensor:

@@ -34,9 +34,9 @@ def for_student(protocol: Protocol, count: int) -> Protocol:
     updates = max(
         min(_LEAST_UPDATES, 3 * recipe.updates(count)), recipe.updates(count) * min(count, recipe.batch) // _BATCH
     )
-    length = {"steps": updates, "epochs": 0, "steps_by_size": False, "warmup": updates // 10, "batch": _BATCH}
+    length = {"steps": updates, "epochs": 0, "steps_by_size": False, "steps_grow": False}
     descent = {"optimiser": "adamw", "lr": _RATE * recipe.lr, "weight_decay": 0.05}
-    return protocol.changed(**length, **descent, loss="soft-ce", augment="none")
+    return protocol.changed(**length, **descent, warmup=updates // 10, batch=_BATCH, loss="soft-ce", augment="none")
 
 
 def lessons(teacher: Model, examples: Batch, protocol: Protocol, rng: Generator) -> Callable[[Tensor], Batch]:
