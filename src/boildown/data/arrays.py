@@ -34,6 +34,11 @@ def channels_first(images: np.ndarray) -> np.ndarray:
         return images.astype(np.float32, copy=False)
 
 
+def whole_numbers(images: np.ndarray) -> np.ndarray:
+    """[n] booleans: which of [n, C, H, W] images hold no fractions."""
+    return (images == np.rint(images)).all(axis=(1, 2, 3)) if images.dtype.kind == "f" else np.ones(len(images), bool)
+
+
 def square_side(count: int) -> int:
     if not count or (side := math.isqrt(count)) ** 2 != count:
         raise not_pictures(f"rows of {count:,} numbers make no square")
@@ -105,8 +110,8 @@ def label_value(label: Any) -> int | str | None:
 
 def array_blocks(images: Any, labels: Any, groups: Any = None) -> Iterator[Block]:
     """Cut an array in memory into blocks."""
-    for rows, *rest in _cut(len(images), np.asarray(images[:1]).nbytes, labels, groups):
-        yield Block(np.asarray(images[rows]), *rest)
+    for rows, own_labels, own_groups in _cut(len(images), np.asarray(images[:1]).nbytes, labels, groups):
+        yield Block(np.asarray(images[rows]), own_labels, own_groups)
 
 
 def file_blocks(

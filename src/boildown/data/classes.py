@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -10,28 +10,45 @@ from boildown.core.errors import InputError, first_few
 from boildown.data.arrays import label_value
 from boildown.data.layout import Layout
 
+NO_IMAGES_NOTE = "Left out classes that have a name but no images"
 # Full-width letters, as input methods type them, and what stands in for a space.
 _PLAIN = {code + 0xFEE0: code for code in range(0x21, 0x7F)} | dict.fromkeys((0, ord("_"), 0x200B, 0xFEFF), ord(" "))
 
 
-def name_classes(values: list[int | str], labels: dict[str, np.ndarray], layout: Layout) -> list[str]:
-    """Return the classes, and make `labels`, which index `values`, index them. Splits without classes are removed."""
-    listed = _listed(values, layout)
-    names = [listed[value] if listed and isinstance(value, int) else str(value) for value in values]
-    names = _spelt_alike(names, np.bincount(labels["train"], minlength=len(names)).tolist(), listed, layout)
+def settle_names(layout: Layout, wanted: Sequence[str] | None) -> None:
+    """Asking for classes by their names, or by their numbers, ends any doubt about a dataset's names."""
+    if wanted and layout.names and layout.names_in_doubt:
+        layout.names_in_doubt = False
+        if max(positions(wanted, layout.names)) < 0:
+            layout.names = None
+
+
+def name_classes(
+    values: list[int | str], labels: dict[str, np.ndarray], layout: Layout, wanted: Sequence[str], largest_unit: int
+) -> tuple[list[str], list[str]]:
+    """Return the classes, and those of them that are declared, which need have no images.
+
+    `labels`, which index `values`, are made to index the classes. Splits without classes are removed.
+    """
+    declared = _listed(values, layout)
+    names = [declared[value] if declared and isinstance(value, int) else str(value) for value in values]
+    declared += [name for name, at in zip(wanted, positions(wanted, declared), strict=True) if at < 0]
+    counts = np.bincount(labels["train"], minlength=len(names)).tolist()
+    names = _spelt_alike(names, counts, declared, layout, largest_unit)
     present = {split: {names[i] for i in np.unique(own)} for split, own in labels.items()}
     for split, own in list(present.items()):
-        if len(own) == 1 and not own & present["train"]:  # A placeholder, such as -1 or unknown.
+        if len(own) == 1 and own.isdisjoint([*present["train"], *declared]):  # A placeholder, such as -1 or unknown.
             layout.skipped["images without a label"] += len(labels.pop(split))
             layout.notes.append(f"Left out the {split} split: its one label, {own.pop()!r}, is no training class.")
             del present[split]
-    classes = _ordered(set().union(*present.values()), listed)
+    found = set().union(*present.values())
+    if not wanted and (absent := [name for name in declared if name not in found]):
+        layout.notes.append(f"{NO_IMAGES_NOTE}: {first_few(absent)}.")
+    classes = declared + _ordered(found.difference(declared))
     position = {name: i for i, name in enumerate(classes)}
-    if absent := [name for name in listed if name not in position]:
-        layout.notes.append(f"Left out classes that have a name but no images: {first_few(absent)}.")
     renumber = np.array([position.get(name, -1) for name in names], np.int64)
     labels.update({split: renumber[own] for split, own in labels.items()})
-    return classes
+    return classes, declared
 
 
 def _listed(values: list[int | str], layout: Layout) -> list[str]:
@@ -42,10 +59,12 @@ def _listed(values: list[int | str], layout: Layout) -> list[str]:
     outside = [number for number in numbers if not 0 <= number < len(listed)]
     renumbered = 1 < len(numbers) < len(listed) and numbers[-1] == len(numbers) - 1
     if layout.names_in_doubt and (outside or renumbered):
-        layout.notes.append(
-            f"The classes keep their numbers: the labels run from {numbers[0]} to {numbers[-1]}, so the dataset's "
-            f"{len(listed)} names ({first_few(listed)}) may describe something else."
+        doubt = (
+            f"the labels run from {numbers[0]} to {numbers[-1]}, so the dataset's {len(listed)} names "
+            f"({first_few(listed)}) may describe something else."
         )
+        layout.notes.append(f"The classes keep their numbers: {doubt}")
+        layout.unstable.append(f"Here {doubt} List the names, or the numbers, with --classes.")
         return []
     if outside:
         raise InputError(f"The label {outside[0]} has no name: there are {len(listed)} class names, numbered from 0.")
@@ -72,34 +91,39 @@ def positions(names: Sequence[str], among: Sequence[str]) -> list[int]:
     return [exact[name] if name in exact else alike.get(spelling_key(name), -1) for name in names]
 
 
-def _spelt_alike(names: list[str], counts: list[int], listed: list[str], layout: Layout) -> list[str]:
-    """Give each class its commonest spelling. Names that the source itself lists stay as they are."""
+def _spelt_alike(
+    names: list[str], counts: list[int], declared: list[str], layout: Layout, largest_unit: int
+) -> list[str]:
+    """Give each class its declared spelling, or else its commonest."""
     spellings: dict[str, Counter[str]] = defaultdict(Counter)
     for name, count in zip(names, counts, strict=True):
         spellings[spelling_key(name)][name] += count
+    given: dict[str, list[str]] = defaultdict(list)
+    for name in declared:
+        given[spelling_key(name)].append(name)
     chosen: dict[str, str] = {}
-    declared, joined = set(listed), []
+    joined = []
     for key, found in spellings.items():
-        own = [name for name in found if name in declared]
-        best = own[0] if own else min(found, key=lambda name: (-found[name], name)).strip() or key
-        chosen |= {name: name if name in declared else best for name in found}
-        if len(found) > max(1, len(own)):
+        ranked = sorted(found, key=lambda name: (-found[name], name))
+        best = given[key][0] if given[key] else ranked[0].strip() or key
+        chosen |= {name: name if name in given[key] else best for name in found}
+        if len({chosen[name] for name in found}) < len(found):
             if len(key) == 2 and key.isalpha() and len({name.strip() for name in found}) > 1:  # As genotypes are.
                 raise InputError(
                     f"The labels {first_few(sorted(found))} could be one class or several. "
                     "Spell them alike, or make them differ by more than letter case."
                 )
             joined.append(f"{first_few(sorted(found))} as {best!r}")
+            if not given[key] and found[ranked[0]] - found[ranked[1]] <= largest_unit:
+                layout.unstable.append(f"{first_few(ranked)} are about as common. Choose a spelling with --classes.")
     if joined:
-        layout.notes.append(f"Read {'; '.join(joined[:5])}{' and more' * (len(joined) > 5)}: they are spelt alike.")
+        more = " and more" if len(joined) > 5 else ""
+        layout.notes.append(f"Read {'; '.join(joined[:5])}{more}: they are spelt alike.")
     return [chosen[name] for name in names]
 
 
-def _ordered(found: Iterable[str], listed: Sequence[str]) -> list[str]:
-    """The source's own order if it has one; else numbers by value, or text by code point."""
-    if listed:
-        position = {name: i for i, name in enumerate(listed)}
-        return sorted(found, key=lambda name: (position.get(name, len(listed)), name))
+def _ordered(found: set[str]) -> list[str]:
+    """Numbers by value, or text by code point."""
     numeric = all(re.fullmatch(r"-?[0-9]{1,30}", name) for name in found)
     return sorted(found, key=lambda name: (int(name) if numeric else 0, name))
 

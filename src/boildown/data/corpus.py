@@ -14,10 +14,14 @@ from boildown.core.errors import InputError, first_few
 from boildown.data.arrays import with_channels
 from boildown.data.classes import positions
 from boildown.data.lookalikes import Stack, find_groups, kept_groups
-from boildown.data.sizes import are_photos
+from boildown.data.sizes import is_photo
 
 _MOSTLY_DIFFERENT = 0.75
 _LARGE_IMAGE_BYTES = 1 << 16
+_HELD_OUT_BY_QUOTA = (
+    "`read` held a fifth of this data out, and there one image can move others across. Pass the source itself, or all "
+    "that `read` returned without test=, or give `read` the test data."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +34,7 @@ class Shelf:
     named: np.ndarray  # The groups that the user named, numbered across the folder's splits; -1 for none.
     listing: np.ndarray | None  # The mapped bytes of a JSON list that names each row.
     folder: Path
+    originals: np.ndarray | None = None  # Equal for the rows that a Subset or the like repeats.
 
     def take(self, rows: np.ndarray) -> np.ndarray:
         """A copy of some rows. The pages of large images are let go, or each would count as memory in use."""
@@ -121,6 +126,10 @@ class Part:
         """[n]: each image's index in what the caller passed. Rows that were left out count too."""
         return self.rows if self.in_source is None else self.in_source[self.rows]
 
+    def originals(self) -> np.ndarray:
+        """[n] numbers, equal where one row of the source is given several times."""
+        return self.rows if self.shelf.originals is None else self.shelf.originals[self.rows]
+
     def as_source(self) -> "Part":
         """This part when it is passed as data, so that `source_rows` counts in it."""
         in_source = np.full(len(self.pixels), -1)
@@ -161,6 +170,10 @@ class Corpus:
     large: bool = False  # Whether most were photos, before any scaling.
     resized_from: str | None = None  # Such as "500x375" or "mixed sizes".
     notes: list[str] = field(default_factory=list)  # Sentences on what the reader left out or assumed.
+    declared: list[str] = field(default_factory=list)  # The classes that the source or the user lists, in order.
+    unwanted: dict[str, int] = field(default_factory=dict)  # The images of each class that the user did not list.
+    unstable: list[str] = field(default_factory=list)  # Why a private run cannot use this reading. See `stability`.
+    eight_bit: bool = False  # Whether a wider type holds the levels 0 to 255.
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -170,11 +183,21 @@ class Corpus:
     @property
     def photos(self) -> bool:
         """Whether the images were large, and still are."""
-        return self.large and are_photos([self.shape[1:]])
+        return self.large and is_photo(self.shape[1:])
 
     @property
     def test(self) -> Part | None:
         return self.parts.get("test") or self.parts.get("val")
+
+    @property
+    def every_class(self) -> list[str]:
+        """With the declared classes that were left out for having no images."""
+        return list(dict.fromkeys(self.declared + self.classes))
+
+    @property
+    def unstable_once_split(self) -> list[str]:
+        """`unstable`, for a use of the splits in which a hold-out can no longer be undone."""
+        return self.unstable if self.thresholds is None else [_HELD_OUT_BY_QUOTA, *self.unstable]
 
     def counts(self, split: str) -> list[int]:
         return np.bincount(self.parts[split].labels, minlength=len(self.classes)).tolist()
@@ -186,11 +209,11 @@ class Corpus:
         parts = {}
         for split, about in index["parts"].items():
             pixels = np.memmap(folder / f"{split}.pixels", about["dtype"], "r", shape=tuple(about["shape"]))
-            labels, hashes, in_source = np.load(folder / f"{split}.npy")
+            labels, hashes, in_source, originals = np.load(folder / f"{split}.npy")
             groups, files = folder / f"{split}.groups.npy", folder / f"{split}.files.json"
             named = np.load(groups) if groups.exists() else np.full(len(labels), -1)
             listing = np.memmap(files, np.uint8, "r") if files.exists() else None
-            shelf = Shelf(np.asarray(pixels), labels, hashes, named, listing, folder)
+            shelf = Shelf(np.asarray(pixels), labels, hashes, named, listing, folder, originals)
             parts[split] = Part(shelf, about["scale"], np.arange(len(labels)), labels, hashes, in_source)
-        told = {key: index[key] for key in ("skipped", "rescaled", "large", "resized_from", "notes") if key in index}
-        return Corpus(index["kind"], index["classes"], parts, tuple(index["pixel_range"]), **told)
+        index.update(parts=parts, pixel_range=tuple(index["pixel_range"]))
+        return Corpus(**index)

@@ -1,6 +1,8 @@
 """A corpus as torch datasets."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cached_property
 
 import numpy as np
@@ -12,6 +14,18 @@ from boildown.data.corpus import Corpus, Part
 
 _CHUNK_VALUES = 1 << 20
 _MOST_NAMED = 20
+_USED: ContextVar[set["Split"] | None] = ContextVar("used", default=None)
+
+
+@contextmanager
+def splits_used() -> Iterator[set["Split"]]:
+    """Collect the splits whose images are asked for, however a user's dataset wraps them."""
+    used: set[Split] = set()
+    token = _USED.set(used)
+    try:
+        yield used
+    finally:
+        _USED.reset(token)
 
 
 class Split(Dataset[tuple[Tensor, int]]):
@@ -32,6 +46,8 @@ class Split(Dataset[tuple[Tensor, int]]):
 
     def images(self, index: Tensor, device: torch.device | None = None) -> Tensor:
         """Return [n, C, H, W] for a vector of indices."""
+        if (used := _USED.get()) is not None:
+            used.add(self)
         stored = torch.from_numpy(self.part.stored(index.numpy(), self.shape[0]))
         return stored.to(device).float().div_(self.part.scale)
 
@@ -43,6 +59,26 @@ class Split(Dataset[tuple[Tensor, int]]):
 
     def subset(self, index: Tensor) -> "Split":
         return Split(self.part.subset(index.numpy()), self._corpus)
+
+    def as_corpus(self) -> Corpus:
+        """This split when it is passed as data."""
+        whole = self._corpus
+        return Corpus(
+            "a split",
+            self.classes,
+            {"train": self.part.as_source()},
+            self.pixel_range,
+            declared=whole.every_class,
+            unstable=whole.unstable_once_split,
+            eight_bit=whole.eight_bit,
+        )
+
+    def unstable_as_dataset(self) -> list[str]:
+        """Why a private run cannot use these images one by one, which tells nothing of classes that have none."""
+        reasons = self._corpus.unstable_once_split
+        if self._corpus.every_class != self.classes:
+            return [*reasons, "`read` left out a class that has no images. Pass the source that it was given."]
+        return reasons
 
     def spread(self, most: int) -> Tensor:
         """The indices of up to `most` images, the same on every call."""

@@ -27,7 +27,7 @@ class _KnownGroups(Shelf):
 
 
 def as_part(levels: np.ndarray) -> Part:
-    """`levels` is uint8 [classes, guises, pictures, C, H, W]. The guises of one picture form a group."""
+    """`levels` is uint8 [classes, views, pictures, C, H, W]. The augmented views of one picture form a group."""
     label, _, picture = np.indices(levels.shape[:3]).reshape(3, -1)
     pixels = np.ascontiguousarray(levels).reshape(-1, *levels.shape[3:])
     hashes = np.array([image_hash(image) for image in pixels], np.int64)

@@ -1,27 +1,26 @@
 """The one streaming path from any layout to pixels on disk."""
 
 import json
-from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import Future
-from itertools import chain, islice
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from boildown.core.errors import InputError
-from boildown.core.progress import announce
-from boildown.data import pictures
-from boildown.data.arrays import channels_first, check_flat, label_value, label_vector
-from boildown.data.classes import doubts, name_classes
-from boildown.data.layout import Block, Encoded, Layout
-from boildown.data.limits import MAX_CLASSES
+from boildown.core.errors import InputError, first_few
+from boildown.data import pictures, stability
+from boildown.data.arrays import check_flat
+from boildown.data.classes import doubts, name_classes, settle_names
+from boildown.data.decoding import Rows, drain
+from boildown.data.layout import Layout
+from boildown.data.numbering import Numbering
 from boildown.data.options import NO_OPTIONS, ReadOptions
 from boildown.data.scale import STRAYS_NOTE, settle, shared_white
-from boildown.data.sizes import Size, are_photos, checked, default_size
-from boildown.data.spool import Spool, stack
-from boildown.data.workers import core_count, decoding_pool
+from boildown.data.sizes import Census, Size, checked, is_photo
+from boildown.data.spool import Spool
 
 _MUCH_SQUEEZED = 1.8  # Just past 16:9 in a square.
 
@@ -35,42 +34,58 @@ def ingest(
         if len(splits) > 1:
             raise InputError(f"Found the splits {sorted(splits)} but none for training. Name one of them train.")
         splits, files = {"train": next(iter(splits.values()), ())}, {"train": next(iter(files.values()), [])}
-    spools, labels, groups, rows = {}, {}, {}, {}
-    sizing: dict[str, Any] = {}
-    numbering = _Numbering(layout)
+    settle_names(layout, options.classes)
+    numbering, spools, rows = Numbering(layout, options.classes), {}, {}
     with pictures.own_pixel_limit():
         for split in sorted(splits, key=lambda name: name != "train"):
             blocks = numbering.blocks(splits[split], split)
             if (first := next(blocks, None)) is None:
                 if split == "train":
-                    raise InputError("Found no labelled training images. Check the path, and that labels are there.")
+                    raise _nothing_to_train_on(numbering.unwanted)
                 continue
-            if split == "train" or size is None:
+            if split == "train":
                 _check_rows(first.images, layout)
-                sample = _sizes(layout.sample or first.images)
-                size, sizing = _sized(sample, first.images, size, photo_size)
-                if not options.crop:
-                    layout.notes += _squeezing(sample, size)
+                sample = [file for file, label in layout.sample if numbering.wants(label)]
+                sizing = _Sizing.of(sample[:: max(1, len(sample) // 64)] or first.images, size, photo_size)
             spools[split] = Spool(folder / f"{split}.pixels")
-            labels[split], groups[split], rows[split] = _drain(
-                chain([first], blocks), size, options.crop, spools[split]
-            )
-    classes = name_classes(list(numbering.labels), labels, layout)
+            rows[split] = drain(chain([first], blocks), sizing.size, options.crop, spools[split])
+    units = {split: stability.unit_numbers(own.named, own.originals) for split, own in rows.items()}
+    labels = {split: own.labels for split, own in rows.items()}
+    largest_unit = int(np.bincount(units["train"]).max())
+    classes, declared = name_classes(list(numbering.labels), labels, layout, options.classes or (), largest_unit)
     for split in spools.keys() - labels.keys():
         spools.pop(split).path.unlink()
     for split, spool in spools.items():
-        np.save(folder / f"{split}.npy", np.stack([labels[split], np.array(spool.hashes, np.int64), rows[split]]))
+        own = rows[split]
+        np.save(folder / f"{split}.npy", np.stack([labels[split], spool.hashes, own.in_source, own.originals]))
         if numbering.groups:
-            np.save(folder / f"{split}.groups.npy", groups[split])
+            np.save(folder / f"{split}.groups.npy", own.named)
         if files.get(split):
-            (folder / f"{split}.files.json").write_text(json.dumps(files[split]))
+            (folder / f"{split}.files.json").write_text(json.dumps([files[split][row] for row in own.in_source]))
+        layout.notes += _unread_pages(own, files.get(split), split)
+    train = rows["train"]
     layout.notes += doubts(classes, labels["train"], np.array(spools["train"].hashes, np.int64))
-    index = {"kind": layout.kind, "classes": classes, **sizing, **_scaled(spools, layout)}
-    index |= {"skipped": dict(+layout.skipped), "notes": list(dict.fromkeys(layout.notes))}
+    if not options.crop:
+        layout.notes += _squeezing(train, sizing.size)
+    layout.unstable += [
+        *stability.of_classes(classes, declared, labels["train"], units["train"]),
+        *stability.of_colour(train.channels == 3, units["train"]),
+        *stability.of_structure(train.named, units["train"], [units[split] for split in labels if split != "train"]),
+        *sizing.unstable(train, units["train"]),
+    ]
+    index = {"kind": layout.kind, "classes": classes, "declared": declared, "unwanted": numbering.unwanted}
+    index |= sizing.described() | _scaled(spools, layout, train, units["train"])
+    index |= {"skipped": +layout.skipped, "notes": list(dict.fromkeys(layout.notes)), "unstable": layout.unstable}
     (folder / "index.json").write_text(json.dumps(index))
 
 
-def _scaled(spools: dict[str, Spool], layout: Layout) -> dict[str, Any]:
+def _nothing_to_train_on(unwanted: Counter[str]) -> InputError:
+    if unwanted:
+        return InputError(f"No image is of a class that --classes names. The data has {first_few(sorted(unwanted))}.")
+    return InputError("Found no labelled training images. Check the path, and that labels are there.")
+
+
+def _scaled(spools: dict[str, Spool], layout: Layout, rows: Rows, units: np.ndarray) -> dict[str, Any]:
     pixels = {split: spool.mapped() for split, spool in spools.items()}
     scales = {split: settle(own, split) for split, own in pixels.items()}
     train, parts = scales["train"], {}
@@ -81,7 +96,11 @@ def _scaled(spools: dict[str, Spool], layout: Layout) -> dict[str, Any]:
         if split != "train":
             white = shared_white(pixels["train"], train.white, own, white, f"The {split} split")
         parts[split] = {"dtype": own.dtype.name, "shape": own.shape, "scale": white}
-    return {"parts": parts, "pixel_range": train.pixel_range}
+    eight_bit = stability.are_eight_bit(pixels["train"], rows.whole_numbers, units)
+    plain = train.pixel_range == (0, 1) and stability.have_own_scale(pixels["train"], train.white, units)
+    if train.strays or not (plain or eight_bit):
+        layout.unstable.insert(0, stability.FITTED_SCALE)
+    return {"parts": parts, "pixel_range": train.pixel_range, "eight_bit": bool(eight_bit)}
 
 
 def _check_rows(images: np.ndarray | Sequence[Any], layout: Layout) -> None:
@@ -91,106 +110,59 @@ def _check_rows(images: np.ndarray | Sequence[Any], layout: Layout) -> None:
         layout.notes.append(f"Read each row of {side * side:,} numbers as a grey picture of {side}x{side}.")
 
 
-def _are_arrays(images: np.ndarray | Sequence[Any]) -> bool:
-    return isinstance(images[0], np.ndarray)
-
-
-def _sizes(images: np.ndarray | Sequence[Any]) -> list[Size]:
-    return [pictures.size_of(image) for image in (images[:64] if _are_arrays(images) else images)]
-
-
-def _squeezing(sample: list[Size], size: Size) -> list[str]:
-    changes = [height * size[1] / (width * size[0]) for height, width in sample]
-    if 2 * sum(max(change, 1 / change) > _MUCH_SQUEEZED for change in changes) < len(sample):
+def _unread_pages(rows: Rows, files: list[str] | None, split: str) -> list[str]:
+    paged = [files[row] if files else f"row {row}" for row in rows.in_source[rows.more_pages > 0]]
+    if not paged:
         return []
     return [
-        f"Squeezed pictures of a very different shape to {size[1]}x{size[0]}. Nothing was cut off. "
+        f"Read only the first page or frame of images in the {split} split that have more ({len(paged):,}): "
+        f"{first_few(paged)}. To use the others, save each as a file of its own."
+    ]
+
+
+def _squeezing(rows: Rows, size: Size) -> list[str]:
+    changes = rows.heights * size[1] / (rows.widths * size[0])
+    squeezed = int((np.maximum(changes, 1 / changes) > _MUCH_SQUEEZED).sum())
+    if 4 * squeezed < len(changes):
+        return []
+    return [
+        f"Squeezed {squeezed:,} pictures of a very different shape to {size[1]}x{size[0]}. Nothing was cut off. "
         "To keep their shape, pass --size WIDTHxHEIGHT."
     ]
 
 
-def _sized(
-    sample: list[Size], images: np.ndarray | Sequence[Any], size: Size | None, photo_size: Size | None
-) -> tuple[Size, dict[str, Any]]:
-    """The size to read at, whether most images are scaled to it by default, and the size that they had."""
-    sizes, by_default = set(sample), size is None
-    # Whoever made an array has chosen its size already.
-    size = size or (checked(sample[0]) if _are_arrays(images) and len(sizes) == 1 else None)
-    size = size or (photo_size if are_photos(sample) else None) or default_size(sample)
-    before = None if sizes == {size} else "mixed sizes" if len(sizes) > 1 else f"{sample[0][1]}x{sample[0][0]}"
-    rescaled = by_default and 2 * sample.count(size) < len(sample)
-    return size, {"rescaled": rescaled, "resized_from": before, "large": are_photos(sample)}
+@dataclass(frozen=True)
+class _Sizing:
+    """The size to read at, which a sample of the training images decides unless it is `given`."""
 
+    sample: Counter[Size]
+    arrays: bool
+    given: Size | None
+    photo_size: Size | None
 
-class _Numbering:
-    """Numbers labels and groups in order of appearance, across all splits."""
+    @staticmethod
+    def of(images: np.ndarray | Sequence[Any], given: Size | None, photo_size: Size | None) -> "_Sizing":
+        arrays = isinstance(images[0], np.ndarray)
+        return _Sizing(Counter(map(pictures.size_of, images[:64] if arrays else images)), arrays, given, photo_size)
 
-    def __init__(self, layout: Layout) -> None:
-        self.layout = layout
-        self.labels: dict[int | str, int] = {}
-        self.groups: dict[str, int] = {}
+    @property
+    def size(self) -> Size:
+        return self.given or checked(Census.of(self.sample).default_size(self.arrays, self.photo_size))
 
-    def blocks(self, blocks: Iterable[Block], split: str) -> Iterator[Block]:
-        """Images without a label are dropped."""
-        dropped = seen = 0
-        for images, labels, groups, own_rows in blocks:
-            raw = label_vector(labels).tolist() if not isinstance(labels, list) or _nested(labels) else labels
-            numbers = {label: self._label(label) for label in dict.fromkeys(raw)}
-            numbered = np.array([numbers[label] for label in raw], np.int64)
-            grouped = np.full(len(raw), -1) if groups is None else np.array([self._group(each) for each in groups])
-            rows = np.arange(seen, seen + len(raw)) if own_rows is None else np.array(own_rows, np.int64)
-            seen += len(raw)
-            keep = np.flatnonzero(numbered >= 0)
-            if len(keep) < len(numbered):
-                dropped += len(numbered) - len(keep)
-                images = images[keep] if isinstance(images, np.ndarray) else [images[i] for i in keep.tolist()]
-            if len(keep):
-                yield Block(images, numbered[keep], grouped[keep].astype(np.int64), rows[keep])
-        if dropped:
-            self.layout.skipped["images without a label"] += dropped
-            self.layout.notes.append(f"Left out images of the {split} split that have no label: {dropped:,}.")
+    def described(self) -> dict[str, Any]:
+        census = Census.of(self.sample)
+        before = "mixed sizes" if len(self.sample) > 1 else "{1}x{0}".format(*census.commonest)
+        return {
+            "rescaled": not self.given and 2 * self.sample[self.size] < census.images,
+            "resized_from": None if self.sample.keys() == {self.size} else before,
+            "large": census.large,
+        }
 
-    def _label(self, label: Any) -> int:
-        value = label_value(label)
-        if value is None or (value == -1 and self.layout.names) or (isinstance(value, str) and not value.strip()):
-            return -1
-        if (number := self.labels.setdefault(value, len(self.labels))) >= MAX_CLASSES:
-            raise InputError(
-                f"Found more than the limit of {MAX_CLASSES:,} classes. Check that the labels are classes."
-            )
-        return number
-
-    def _group(self, group: Any) -> int:
-        """A table may write one number as 7 or 7.0. Blank, NaN and -1 mean no group."""
-        name = "" if group is None else (group.decode(errors="replace") if isinstance(group, bytes) else str(group))
-        name = name.strip().removesuffix(".0")
-        return -1 if name in ("", "nan", "-1") else self.groups.setdefault(name, len(self.groups))
-
-
-def _nested(labels: list[Any]) -> bool:
-    return any(isinstance(label, list | tuple | np.ndarray) for label in labels)
-
-
-def _pixels(images: np.ndarray | Sequence[Any], size: Size, crop: bool) -> np.ndarray:
-    if isinstance(images, np.ndarray):
-        images = channels_first(images)
-        if images.shape[2:] == size:
-            return images
-    return stack([pictures.to_array(image, size, crop) for image in images])
-
-
-def _drain(blocks: Iterator[Block], size: Size, crop: bool, spool: Spool) -> np.ndarray:
-    """Decode blocks a few ahead of the writer, and return [3, n]: the labels, groups and rows."""
-    head = list(islice(blocks, 3))
-    pending: deque[Future[np.ndarray]] = deque()
-    columns = []
-    with decoding_pool(many_files=len(head) == 3 and isinstance(head[0].images[0], Encoded)) as pool:
-        for block in chain(head, blocks):
-            pending.append(pool.submit(_pixels, block.images, size, crop))
-            columns.append(np.array(block[1:], np.int64))
-            if len(pending) > 2 * core_count():
-                spool.append(pending.popleft().result())
-                announce("Reading", None, f"{spool.count:,} {spool.path.stem} images")
-        for rest in pending:
-            spool.append(rest.result())
-    return np.concatenate(columns, axis=1)
+    def unstable(self, rows: Rows, units: np.ndarray) -> list[str]:
+        large = Census.of(self.sample).large
+        for census in stability.censuses(np.stack([rows.heights, rows.widths], axis=1), units):
+            if is_photo(self.size) and census.large != large:
+                return ["About half of the pictures are photos, so one may decide the protocol. Give them one size."]
+            if not self.given and census.default_size(self.arrays, self.photo_size) != self.size:
+                return ["One picture or group may decide the size at which all are read. Pass --size."]
+        return []

@@ -1,7 +1,7 @@
 """What every reader returns: lazy streams of images and labels, by split."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, NamedTuple
@@ -28,9 +28,8 @@ class Block(NamedTuple):
     images: np.ndarray | Sequence[Any]  # One array, or separate Encoded files, Pillow images or arrays.
     labels: np.ndarray | Sequence[Any]  # None marks an image without a label.
     groups: np.ndarray | Sequence[Any] | None = None  # Images that share a value belong together.
-    rows: np.ndarray | Sequence[int] | None = (
-        None  # Each image's index in the source, where that is not its turn in the split.
-    )
+    rows: np.ndarray | Sequence[int] | None = None  # Each image's index in the source, if that is not its turn.
+    identities: Sequence[Hashable] | None = None  # Equal where one row of a dataset is given again.
 
 
 class Example(NamedTuple):
@@ -38,6 +37,7 @@ class Example(NamedTuple):
     label: Any
     group: Any = None
     row: int | None = None
+    identity: Hashable = None
 
 
 @dataclass
@@ -46,27 +46,27 @@ class Layout:
     splits: dict[str, Iterable[Block]]  # Keys are train, val and test.
     names: Sequence[str] | None = None  # The class order, and the meaning of integer labels.
     skipped: Counter[str] = field(default_factory=Counter)
-    sample: Sequence[Encoded] = ()  # Training images spread over all classes, for choosing the size.
+    sample: Sequence[tuple[Encoded, str]] = ()  # Training files and their labels, to choose the size from.
     watched: Sequence[str] = ()  # Files that were read from outside the source's own folder.
     notes: list[str] = field(default_factory=list)  # Sentences that name what was left out or assumed.
     files: dict[str, list[str]] = field(default_factory=dict)  # Each row's file, by split.
     used: set[str] = field(default_factory=set)  # The source's files that were read.
     reasons: dict[str, str] = field(default_factory=dict)  # What some of its other files are.
     names_in_doubt: bool = False  # Whether `names` holds only if the labels bear it out.
+    unstable: list[str] = field(default_factory=list)  # Why one image may have changed how others are read.
 
 
 def in_blocks(examples: Iterable[Example], size: int = 128) -> Iterator[Block]:
     remaining = iter(examples)
     while chunk := list(islice(remaining, size)):
-        images, labels, groups, rows = map(list, zip(*chunk, strict=True))
-        grouped = any(group is not None for group in groups)
-        yield Block(images, labels, groups if grouped else None, None if rows[0] is None else rows)
+        images, labels, *extras = map(list, zip(*chunk, strict=True))
+        yield Block(images, labels, *(own if any(each is not None for each in own) else None for own in extras))
 
 
 def of_files(kind: str, splits: Mapping[str, list[Example]], **details: Any) -> Layout:
     """The layout of image files that all have a label."""
     train = splits.get("train") or next(iter(splits.values()), [])
-    sample = [example.image for example in train[:: max(1, len(train) // 64)]]
+    sample = [(example.image, example.label) for example in train]
     files = {split: [example.image.name for example in examples] for split, examples in splits.items()}
     blocks: dict[str, Iterable[Block]] = {split: in_blocks(examples) for split, examples in splits.items()}
     return Layout(kind, blocks, sample=sample, files=files, used=set().union(*files.values()), **details)

@@ -1,8 +1,12 @@
 """What the user says about a source, beyond where it is. Needs no torch."""
 
+import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
+
+from boildown.core.errors import InputError
 
 ClassesOption = str | Sequence[str | int] | None
 
@@ -32,7 +36,13 @@ def parse_classes(classes: ClassesOption) -> tuple[str, ...] | None:
     if classes is None:
         return None
     names = [str(name) for name in ([classes] if isinstance(classes, str) else classes)]
-    return tuple(name.strip() for name in names[0].split(",")) if len(names) == 1 else tuple(names)
+    if len(names) == 1:
+        names = [name.strip() for name in names[0].split(",")]
+    if not names or not all(name.strip() for name in names):
+        raise InputError("--classes has a blank in place of a name. List the classes, as in --classes cat,dog.")
+    if twice := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f"--classes names {twice[0]!r} twice. Name each class once.")
+    return tuple(unicodedata.normalize("NFC", name) for name in names)
 
 
 def described(

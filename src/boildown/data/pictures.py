@@ -3,13 +3,13 @@
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from boildown.core.errors import InputError
-from boildown.data.arrays import as_type, channels_first
+from boildown.data.arrays import as_type, channels_first, whole_numbers
 from boildown.data.layout import Encoded
 from boildown.data.limits import MAX_PIXELS
 from boildown.data.sizes import Size
@@ -102,16 +102,42 @@ def size_of(picture: Any) -> Size:
     return height, width
 
 
+class Decoded(NamedTuple):
+    pixels: np.ndarray  # [C, H, W]
+    size: Size  # Before scaling.
+    whole_numbers: bool  # Before scaling.
+    more_pages: bool = False  # Whether the file has further pages or frames, which were not read.
+
+
 def to_array(picture: Any, size: Size, crop: bool = False) -> np.ndarray:
     """Return [C, H, W] pixels: the whole picture scaled to `size`, or with `crop` its centre at that aspect ratio."""
+    return decode(picture, size, crop).pixels
+
+
+def decode(picture: Any, size: Size, crop: bool = False) -> Decoded:
+    """Like `to_array`, with what the picture was before."""
     if isinstance(picture, Encoded):
         with _opened(picture) as image:
-            # A JPEG can be decoded at a half, quarter or eighth of its size for much less work.
-            drafted = image.draft(None, (max(size), max(size)))
-            return _pixels(image, size, drafted[1][2:] if drafted else None, crop)
+            return _decode_image(image, size, crop, draft=True)
     if isinstance(picture, Image.Image):
-        return _pixels(picture, size, None, crop)
-    return _fit_planes(channels_first(np.asarray(picture)[None])[0], size, crop)
+        return _decode_image(picture, size, crop, draft=False)
+    planes = channels_first(np.asarray(picture)[None])[0]
+    return Decoded(_fit_planes(planes, size, crop), planes.shape[1:], bool(whole_numbers(planes[None])[0]))
+
+
+def _decode_image(image: Image.Image, size: Size, crop: bool, draft: bool) -> Decoded:
+    _rescale_colour_key(image)
+    before = size_of(image)
+    # A JPEG can be decoded at a half, quarter or eighth of its size for much less work.
+    drafted = image.draft(None, (max(size), max(size))) if draft else None
+    pixels = _pixels(image, size, drafted[1][2:] if drafted else None, crop)
+    return Decoded(pixels, before, image.mode != "F", _has_more_pages(image))
+
+
+def _has_more_pages(image: Image.Image) -> bool:
+    with suppress(OSError, ValueError):  # A GIF must look ahead, and its owner may have closed the file.
+        return getattr(image, "is_animated", False)
+    return False
 
 
 def _orientation(image: Image.Image) -> int:
@@ -121,7 +147,6 @@ def _orientation(image: Image.Image) -> int:
 
 
 def _pixels(image: Image.Image, size: Size, extent: tuple[float, ...] | None, crop: bool) -> np.ndarray:
-    _rescale_colour_key(image)
     image.load()
     orientation = _orientation(image)
     if image.mode.startswith(("I", "F")):

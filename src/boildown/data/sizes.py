@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from typing import NamedTuple
 
 from boildown.core.errors import InputError
 from boildown.data.limits import MAX_SIDE, MIN_SIDE
@@ -33,15 +33,36 @@ def checked(size: Size) -> Size:
     return size
 
 
-def are_photos(sample: Sequence[Size]) -> bool:
-    """Whether most pictures are larger than small networks take."""
-    return 2 * sum(max(size) > _KEPT_SIDE for size in sample) > len(sample)
+def is_photo(size: Size) -> bool:
+    """Whether a picture is larger than small networks take."""
+    return max(size) > _KEPT_SIDE
 
 
-def default_size(sample: Sequence[Size]) -> Size:
-    """Keep a small size that nine in ten pictures share; scale anything else to 32 px."""
-    (height, width), count = Counter(sample).most_common(1)[0]
-    if count < 0.9 * len(sample):
-        return _DEFAULT_SIDE, _DEFAULT_SIDE
-    scale = 1 if max(height, width) <= _KEPT_SIDE else min(1, _DEFAULT_SIDE / min(height, width))
-    return checked((round(height * scale), round(width * scale)))
+class Census(NamedTuple):
+    """All that the choice of a size depends on."""
+
+    images: int
+    photos: int
+    commonest: Size
+    commonest_count: int
+
+    @staticmethod
+    def of(sizes: Counter[Size]) -> "Census":
+        photos = sum(count for size, count in sizes.items() if is_photo(size))
+        return Census(sizes.total(), photos, *sizes.most_common(1)[0])
+
+    @property
+    def large(self) -> bool:
+        return 2 * self.photos > self.images
+
+    def default_size(self, arrays: bool, photo_size: Size | None) -> Size:
+        """Keep a small size that nine in ten pictures share. Photos get `photo_size`, and anything else 32 px."""
+        if arrays and self.commonest_count == self.images:  # Whoever made an array has chosen its size already.
+            return self.commonest
+        if photo_size and self.large:
+            return photo_size
+        if self.commonest_count < 0.9 * self.images:
+            return _DEFAULT_SIDE, _DEFAULT_SIDE
+        height, width = self.commonest
+        scale = min(1, _DEFAULT_SIDE / min(height, width)) if is_photo(self.commonest) else 1
+        return round(height * scale), round(width * scale)

@@ -2,12 +2,17 @@
 
 import logging
 import os
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from boildown.core.errors import InputError, first_few
 from boildown.data.cache import read_once, read_path
+from boildown.data.classes import NO_IMAGES_NOTE, positions
 from boildown.data.corpus import Corpus
 from boildown.data.holdout import SHARE, hold_out, rejoin
 from boildown.data.options import ReadOptions, undescribed
@@ -24,16 +29,57 @@ def open_source(
 
     Without a `size`, photos are read at `photo_size`, if that is given.
     """
-    source, options = undescribed(source)
-    corpus = _trainable(_noted(_read(source, size, photo_size, options)), lone_class)
-    if test is not None:
-        extra = rejoin(_noted(_read(undescribed(test)[0], corpus.shape[1:], None, options)))
-        part = (extra.test or extra.parts["train"]).relabelled(extra.classes, corpus.classes, "The test data")
-        train = corpus.parts["train"]
-        part = replace(part, scale=shared_white(train.pixels, train.scale, part.pixels, part.scale, "The test data"))
-        notes = list(dict.fromkeys(corpus.notes + extra.notes))
-        return replace(corpus, parts={"train": train, "test": part}, thresholds=None, notes=notes)
+    corpus = open_whole(source, size, test, lone_class, photo_size)
     return _held_out(corpus) if len(corpus.parts) == 1 else corpus
+
+
+def open_whole(
+    source: Any, size: Size | None, test: Any, lone_class: bool, photo_size: Size | None, keep_empty: bool = False
+) -> Corpus:
+    """Like `open_source`, but hold nothing out. `keep_empty` keeps declared classes that have no training images."""
+    source, options = undescribed(source)
+    corpus = _read(source, size, photo_size, options)
+    if keep_empty:
+        corpus = replace(corpus, notes=[note for note in corpus.notes if not note.startswith(NO_IMAGES_NOTE)])
+    corpus = _noted(_selected(corpus, options.classes))
+    corpus = _trainable(corpus, lone_class, options.classes, keep_empty)
+    return corpus if test is None else _with_test(corpus, undescribed(test)[0], options)
+
+
+def _with_test(corpus: Corpus, test: Any, options: ReadOptions) -> Corpus:
+    try:
+        extra = _noted(_selected(rejoin(_read(test, corpus.shape[1:], None, options)), options.classes))
+    except InputError as error:
+        raise InputError(f"In the test data (--test): {error}") from error
+    what, train = "The test data (--test)", corpus.parts["train"]
+    part = (extra.test or extra.parts["train"]).relabelled(extra.classes, corpus.classes, what)
+    part = replace(part, scale=shared_white(train.pixels, train.scale, part.pixels, part.scale, what))
+    notes, unstable = list(dict.fromkeys(corpus.notes + extra.notes)), corpus.unstable_once_split
+    return replace(corpus, parts={"train": train, "test": part}, thresholds=None, notes=notes, unstable=unstable)
+
+
+def _selected(corpus: Corpus, wanted: Sequence[str] | None) -> Corpus:
+    """Keep the `wanted` classes, in that order and spelling. Most readers have passed over the others already."""
+    if not wanted:
+        return corpus
+    own = corpus.every_class
+    known = [own[at] if at >= 0 else name for name, at in zip(wanted, positions(wanted, own), strict=True)]
+    kept, unwanted = [name in known for name in corpus.classes], Counter[str]()
+    parts = {}
+    for split, part in corpus.parts.items():
+        keep = np.array(kept)[part.labels]
+        unwanted.update(corpus.classes[label] for label in part.labels[~keep])
+        parts[split] = part.subset(keep).relabelled(corpus.classes, known, f"The {split} split")
+    unwanted.update(corpus.unwanted)
+    if unwanted:
+        note = f"Left out the classes that --classes does not name ({unwanted.total():,} images): "
+        skipped = Counter(corpus.skipped) + Counter({"images of other classes": unwanted.total()})
+        corpus = replace(corpus, notes=[*corpus.notes, f"{note}{first_few(sorted(unwanted))}."], skipped=dict(skipped))
+    by_name = dict(zip(corpus.classes, corpus.thresholds or (), strict=False))
+    thresholds = corpus.thresholds and [by_name.get(name, 0) for name in known]
+    return replace(
+        corpus, classes=list(wanted), declared=list(wanted), parts=parts, thresholds=thresholds, unwanted=unwanted
+    )
 
 
 def _held_out(whole: Corpus) -> Corpus:
@@ -58,7 +104,7 @@ def _read(source: Any, size: Size | None, photo_size: Size | None, options: Read
     if isinstance(source, str | os.PathLike):
         return _read_named(source, size, photo_size, options)
 
-    from boildown.data.dataset import Data, Split
+    from boildown.data.dataset import Data, Split, splits_used
     from boildown.data.readers.memory import read_memory
 
     if isinstance(source, Data):
@@ -67,15 +113,17 @@ def _read(source: Any, size: Size | None, photo_size: Size | None, options: Read
                 f"This data was read at {source.shape[2]}x{source.shape[1]}, but {size and size[1]}x{size and size[0]} "
                 "is needed. Read it again with that size, or pass its path."
             )
-        return source.corpus
+        return replace(source.corpus, unwanted={})
     if (
         isinstance(source, Split)
         and size in (None, source.shape[1:])
         and source.part.pixels.shape[1:] == source.shape
         and len(source)
     ):
-        return Corpus("a split", source.classes, {"train": source.part.as_source()}, source.pixel_range)
-    return read_once(read_memory(source), size, photo_size, options)
+        return source.as_corpus()
+    with splits_used() as used:
+        corpus = read_once(read_memory(source), size, photo_size, options)
+    return replace(corpus, unstable=[why for split in used for why in split.unstable_as_dataset()] + corpus.unstable)
 
 
 def _read_named(
@@ -99,14 +147,19 @@ def _read_named(
     )
 
 
-def _trainable(corpus: Corpus, lone_class: bool) -> Corpus:
+def _trainable(corpus: Corpus, lone_class: bool, wanted: Sequence[str] | None, keep_empty: bool) -> Corpus:
     """Keep the classes that have training images, and check that no other split needs more."""
     classes = [name for name, count in zip(corpus.classes, corpus.counts("train"), strict=True) if count]
+    if keep_empty and classes:
+        classes = list(dict.fromkeys(corpus.declared + classes))
+    elif unknown := [name for name in wanted or () if name not in classes]:
+        found = f"It has {first_few([*classes, *corpus.unwanted], 20)}."
+        raise InputError(f"--classes names {first_few(unknown)}, of which the data has no training images. {found}")
     if len(classes) < 2 and not lone_class:
         raise InputError(f"The training data has only one class, {classes[0]!r}. boildown needs at least two classes.")
     parts = {
         split: part.relabelled(corpus.classes, classes, f"The {split} split") for split, part in corpus.parts.items()
     }
-    if corpus.pixel_range != (0, 1):
+    if corpus.pixel_range != (0, 1) and not keep_empty:
         log.info("Pixel values run from %.3g to %.3g, and are kept on that scale.", *corpus.pixel_range)
     return replace(corpus, classes=classes, parts=parts)

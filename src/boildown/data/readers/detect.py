@@ -62,6 +62,8 @@ def _beside_outputs(listing: Listing) -> Layout | None:
                 ours, rest = (ours | exports, real) if _first_reading(real) else (ours, rest)
     if layout := _first_reading(rest):
         layout.reasons |= dict.fromkeys(ours, "boildown's own files")
+        if pictures := sorted(filter(has_image_suffix, exports & ours)):
+            layout.unstable.append(f"One image more would make data of the export with {pictures[0]}. Move it out.")
     return layout
 
 
@@ -87,16 +89,24 @@ def _first_reading(listing: Listing) -> Layout | None:
     if not others.matching(archives.PATTERN):
         readers.append((0, partial(read_files, listing, lone_class=True)))
     most, refusals = max(size for size, _ in readers), []
-    for size, read in sorted(readers, key=lambda reader: 10 * reader[0] < most):
+    for turn, (size, read) in sorted(enumerate(readers), key=lambda pair: 10 * pair[1][0] < most):
         try:
             if layout := read():
                 _check_training(listing, layout)
+                if any(_reads(passed) for own, passed in readers[:turn] if 10 * own < most <= 10 * size):
+                    layout.unstable.append("This holds two datasets, and the larger was read. Move the other out.")
                 return layout
         except Unfit as error:
             refusals.append((size, error))
     if refusals:
         raise max(refusals, key=lambda pair: pair[0])[1]
     return None
+
+
+def _reads(read: Callable[[], Layout | None]) -> bool:
+    with suppress(ValueError):
+        return read() is not None
+    return False
 
 
 def _check_training(listing: Listing, layout: Layout) -> None:

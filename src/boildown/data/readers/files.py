@@ -9,7 +9,7 @@ from boildown.data.layout import Encoded, Example, Layout, Unfit, of_files
 from boildown.data.listing import Listing, name_of, without_suffix
 from boildown.data.readers.finder import Finder
 from boildown.data.readers.folders import Placement, no_classes, place
-from boildown.data.readers.images import has_image_suffix, images_in, no_examples
+from boildown.data.readers.images import MASKS, has_image_suffix, images_in, no_examples
 from boildown.data.readers.naming import assign_splits, split_named
 from boildown.data.readers.tables import Table, claims_labels, is_guesswork
 
@@ -19,7 +19,7 @@ Splits = dict[str, dict[str, str]]  # The label of each file, by split.
 def read_files(listing: Listing, lone_class: bool = False) -> Layout | None:
     """A `lone_class` can be test data, or be added to a memory."""
     images = images_in(listing)
-    reasons = no_examples(images, listing)
+    reasons, unstable = no_examples(images, listing)
     tables = _tables(listing, Finder(listing, images, reasons))
     try:
         folders, refusal = place([file for file in images if file not in reasons], listing), None
@@ -49,6 +49,9 @@ def read_files(listing: Listing, lone_class: bool = False) -> Layout | None:
         layout.names, layout.notes = folders.names, layout.notes + folders.notes
     elif len(one_hot := labelled[0].roles.label) > 1:
         layout.names = list(map(labelled[0].roles.class_of, one_hot))
+    layout.unstable = unstable + folders.unstable
+    if groups and MASKS in reasons.values():
+        layout.unstable.append("Masks are told by a sample, which one group can fill. Move the masks out.")
     unplaced = "images that no table names" if used else "images outside any class folder"
     layout.reasons = {file: reasons.get(file, unplaced) for file in images if file not in layout.used}
     return layout
@@ -140,8 +143,8 @@ def _joined(tables: list[Table], folders: Placement, spellings: dict[str, str]) 
                     f"Line {line} of {table.name} gives {file} a second label, {label!r}. "
                     "boildown needs one class for each image."
                 )
-            if group:
-                groups[file] = group
+            if group and groups.setdefault(file, group) != group:
+                raise InputError(f"Line {line} of {table.name} gives {file} a second group, {group!r}. Keep one.")
             rows.append((table, file, split, label))
     several = len({table.split for table in tables}) > 1
     claimed = {file for table, file, split, _ in rows if split or table.split}

@@ -1,6 +1,7 @@
 """The split and class that an image's folders give it."""
 
 import json
+import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection
@@ -16,7 +17,10 @@ from boildown.data.readers.naming import FILLER, assign_splits, split_in, split_
 
 Tree = dict[str, tuple[str, ...]]  # Each folder of images, and the part of its path that is still to be explained.
 
-_UNLABELLED = {"test", "testing", "validation", "unlabeled", "unlabelled", "pred", "predict", "prediction"}
+_FOR_TESTING = {"test", "testing", "validation", "pred", "predict", "prediction"}
+_UNTAGGED = re.compile(
+    r"(un|no|not|non|without) ?(label(s|l?ed)?|tag(s|ged)?|annotat(ed|ions?)|classified|categori[sz]ed|sorted)"
+)
 _EXTRAS = {"docs", "assets", "figures", "plots", "samples", "examples", "results", "output", "outputs", "runs"}
 
 
@@ -25,6 +29,7 @@ class Placement:
     places: dict[str, tuple[str, str]] = field(default_factory=dict)  # Each image's split and class.
     names: list[str] | None = None
     notes: list[str] = field(default_factory=list)
+    unstable: list[str] = field(default_factory=list)
     trains: bool = True  # False if the training images lie in no class folders.
 
     def classes(self) -> set[str]:
@@ -40,7 +45,8 @@ def place(images: list[str], listing: Listing) -> Placement:
     trained: set[str] = set()
     for split, own in sorted(_by_split(tree, declared).items(), key=lambda pair: pair[0] != "train"):
         own = _unwrapped(own, trained | declared.keys())
-        own = _without_extras(own, counts, declared)
+        own = _without_untagged(own, declared)
+        own = _without_extras(own, counts, declared, placement)
         tops = {parts[0] for parts in own.values()}
         if split != "train" and len(tops) == 1 and not {*map(spelling_key, tops)} & {*map(spelling_key, trained)}:
             continue  # As in test/unknown.
@@ -140,13 +146,30 @@ def _are_splits(roots: dict[str, Tree], outside: list[tuple[str, ...]]) -> bool:
     return False
 
 
-def _without_extras(tree: Tree, counts: Counter[str], declared: Collection[str]) -> Tree:
+def _bare(folder: str) -> str:
+    return " ".join(word for word in words(folder) if word not in FILLER)
+
+
+def _without_untagged(tree: Tree, declared: Collection[str]) -> Tree:
+    """Labelling tools put the images that nobody has tagged in a folder such as `no_label`."""
+    tagged = {
+        folder: parts
+        for folder, parts in tree.items()
+        if parts[0] in declared or not _UNTAGGED.fullmatch(_bare(parts[0]))
+    }
+    return _unwrapped(tagged, declared) if len(tagged) < len(tree) else tree
+
+
+def _without_extras(tree: Tree, counts: Counter[str], declared: Collection[str], placement: Placement) -> Tree:
     """Leave out a folder of test images or a few figures that lies among the classes."""
     sizes = _sizes(tree, counts)
     children, largest, extras = _children(tree), max(sizes.values(), default=0), set()
     for top in sizes.keys() - declared:
-        name = " ".join(word for word in words(top) if word not in FILLER)
-        if (name in _UNLABELLED and len(children[top]) < 2) or (name in _EXTRAS and 10 * sizes[top] <= largest):
+        name = _bare(top)
+        if name in _FOR_TESTING and len(children[top]) < 2:
             extras.add(top)
+        elif name in _EXTRAS and 10 * sizes[top] <= largest:
+            extras.add(top)
+            placement.unstable.append(f"The folder {top!r} is no class only because it is small. Move it out.")
     rest = _unwrapped({folder: parts for folder, parts in tree.items() if parts[0] not in extras}, declared)
     return rest if len(left := _children(rest)) > 1 or any(map(split_named, left)) else tree

@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 
+from boildown.core.errors import first_few
 from boildown.data.listing import Listing, folder_of, name_of, without_suffix
 from boildown.data.pictures import is_flat, looks_like_image
 from boildown.data.readers.naming import FILLER, words
@@ -16,6 +17,8 @@ SUFFIXES = frozenset(
         *("ppm", "pgm", "pbm", "pnm", "heic", "heif", "dcm"),
     )
 )
+MASKS = "masks"
+_MASK_SAMPLE = 7
 _MASK = r"(?:mask|segmentation|annotation|trimap|label|ground ?truth|gt|seg)s?"
 _MASK_HINTS = ("mask", "seg", "annotation", "trimap", "label", "truth", "gt")
 _MASK_WORD = re.compile(rf"\b{_MASK}\b")
@@ -41,18 +44,24 @@ def by_folder(files: Iterable[str]) -> dict[str, list[str]]:
     return dict(folders)
 
 
-def no_examples(images: list[str], listing: Listing) -> dict[str, str]:
-    """Say what each image is that only goes with another."""
-    folders = by_folder(images)
-    text = "\n".join(images).lower()
-    masks = _masks(folders, listing) if any(hint in text for hint in _MASK_HINTS) else []
-    return dict.fromkeys(masks, "masks") | dict.fromkeys(_copies(folders, listing), "copies of other images")
+def no_examples(images: list[str], listing: Listing) -> tuple[dict[str, str], list[str]]:
+    """Say what each image is that only goes with another, and why one image more or less might change that."""
+    folders, text = by_folder(images), "\n".join(images).lower()
+    masks, unclear = _masks(folders, listing) if any(hint in text for hint in _MASK_HINTS) else ([], [])
+    copies = _copies(folders, listing)
+    unstable = []
+    if unclear:
+        unstable.append(f"It is not clear whether {first_few(unclear, 3)} are masks. Move them out, or rename them.")
+    if copies:
+        unstable.append(f"{first_few(copies, 3)} are left out only while their originals are there. Move them out.")
+    return dict.fromkeys(masks, MASKS) | dict.fromkeys(copies, "copies of other images"), unstable
 
 
-def _masks(folders: dict[str, list[str]], listing: Listing) -> list[str]:
+def _masks(folders: dict[str, list[str]], listing: Listing) -> tuple[list[str], list[str]]:
     """A mask has another image's path but for a word such as `mask`, and has flat colours.
 
-    So a class of that name stays, and so does a photo that is called `mask_1.jpg`.
+    So a class of that name stays, and so does a photo that is called `mask_1.jpg`. A folder's files are judged
+    together. Return the masks, and the files of folders where the evidence is mixed.
     """
     plain, suspects = set(), defaultdict(list)
     for folder, files in folders.items():
@@ -64,13 +73,18 @@ def _masks(folders: dict[str, list[str]], listing: Listing) -> list[str]:
                 suspects[folder, bool(marks)].append((file, (place, stem.strip())))
             else:
                 plain.add((place, stem.strip()))
-    masks = []
+    masks, unclear = [], []
     for found in suspects.values():
-        twins = [file for file, key in found if key in plain]
-        sample = twins[:: len(twins) // 5 + 1]
-        if 2 * len(twins) > len(found) and 2 * sum(is_flat(listing.path(file)) for file in sample) > len(sample):
-            masks += [file for file, _ in found]
-    return masks
+        if twins := [key for _, key in found if key in plain]:
+            files = [file for file, _ in found]
+            # One mask for each picture, so that one picture more or less changes one of them.
+            sample = list({key: file for file, key in reversed(found)}.values())[:_MASK_SAMPLE]
+            flat = [is_flat(listing.path(file)) for file in sample]
+            if 2 * len(twins) > len(found) and 2 * sum(flat) > len(flat):
+                masks += files
+            if any(flat) and not (all(flat) and len(flat) > 1 and len(twins) == len(found)):
+                unclear += files
+    return masks, unclear
 
 
 def _copies(folders: dict[str, list[str]], listing: Listing) -> list[str]:

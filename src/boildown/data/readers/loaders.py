@@ -1,6 +1,6 @@
 """Which rows of which datasets a loader, a subset or a concatenation stands for."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -9,6 +9,7 @@ from torch.utils import data
 
 from boildown.core.errors import InputError
 from boildown.data.dataset import Split
+from boildown.data.layout import Example
 
 
 class Piece(NamedTuple):
@@ -20,6 +21,20 @@ class Piece(NamedTuple):
         if self.rows is None and (hasattr(self.dataset, "__iter__") or not hasattr(self.dataset, "__len__")):
             return iter(self.dataset)
         return map(self.dataset.__getitem__, range(len(self.dataset)) if self.rows is None else self.rows)
+
+    def placed(self, examples: Iterable[Example]) -> Iterator[Example]:
+        """Add what a piece knows of its examples: where each lies, which are repeats, and the groups of a split."""
+        part = self.dataset.part if isinstance(self.dataset, Split) else None
+        originals = None if part is None else part.originals()
+        for turn, example in enumerate(examples):
+            row = turn if self.rows is None else self.rows[turn]
+            if self.in_source is not None:
+                example = example._replace(row=self.in_source[turn], identity=(id(self.dataset), row))
+            if part is not None and originals is not None:
+                group = part.shelf.named[part.rows[row]]
+                name = f"{part.shelf.folder} {group}" if group >= 0 else None
+                example = example._replace(group=name, identity=(id(part.shelf), originals[row]))
+            yield example
 
     def class_names(self) -> tuple[list[str] | None, bool]:
         """The name of each label, and whether the labels must bear them out: users renumber `targets` in place."""

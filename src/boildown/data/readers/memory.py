@@ -135,18 +135,17 @@ def _dataset_blocks(piece: Piece, layout: Layout, split: str, label: list[str]) 
             roles.others[roles.split] = columns[roles.split]  # A dict gives splits in memory.
         layout.notes += roles.notes()
         names, in_doubt = (declared[roles.label[0]], False) if roles.label[0] in declared else (names, in_doubt)
-        examples = (_from_row(row, image, roles) for row in chain(head, items))
+        examples: Iterable[Example] = (_from_row(row, image, roles) for row in chain(head, items))
     else:
         examples = (_from_pair(item) for item in chain(head, items))
-    if piece.in_source is not None:
-        examples = (example._replace(row=row) for example, row in zip(examples, piece.in_source, strict=False))
+    examples = piece.placed(examples)
     if split == "train" and names and not layout.names:
         layout.names, layout.names_in_doubt = names, in_doubt
     if type(piece.dataset).__name__ == "EMNIST":
         layout.notes.append("torchvision's EMNIST gives its pictures transposed. Pass its files to read them upright.")
-    own = names if layout.names else None
     return (
-        block._replace(labels=by_name(list(block.labels), own, layout.names)) for block in in_blocks(examples, _BLOCK)
+        block._replace(labels=by_name(list(block.labels), layout.names and names, layout.names))
+        for block in in_blocks(examples, _BLOCK)
     )
 
 
