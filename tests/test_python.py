@@ -9,6 +9,7 @@ import typing
 from pathlib import Path
 
 import pytest
+import torch
 from samples import encoded, patterns, write
 
 import boildown
@@ -91,6 +92,10 @@ def test_the_classes_are_exported_and_say_what_they_hold(toy, small):
         ("Leave --protocol out, or pass --protocol quick.", 'Leave `protocol` out, or pass protocol="quick".'),
         ("Use --overwrite (or --no-zca).", "Use overwrite=True (or zca=False)."),
         ("as in --set image_lr=0.01.", 'as in set={"image_lr": 0.01}.'),
+        ("Pass --label-column NAME, or --split-column.", "Pass label_column=NAME, or `split_column`."),
+        ("Pass --group-column 'clip id'.", "Pass group_column='clip id'."),
+        ("Try --keep 97.5%, --keep 0.9 or no --keep.", 'Try keep="97.5%", keep=0.9 or no `keep`.'),
+        ("Pass --no-flip, --soft-labels or --flip/--no-flip.", "Pass flip=False, soft_labels=True or `flip`."),
         ("Cannot read a--size/--test.png or '--ipc'.", "Cannot read a--size/--test.png or '--ipc'."),
     ],
 )
@@ -102,6 +107,30 @@ def test_python_and_the_command_each_name_their_own(command, toy_file):
     with pytest.raises(boildown.InputError, match="`time` and `steps` both"):
         boildown.distill(toy_file, time=1, steps=1)
     assert "--time and --steps both" in command("distill", toy_file, "--time", 1, "--steps", 1, code=2)
+
+
+@pytest.mark.parametrize("block", [torch.no_grad, torch.inference_mode, lambda: torch.autocast("cpu")])
+def test_the_block_that_the_caller_is_in_changes_nothing(toy, block):
+    def work():
+        small = boildown.distill(toy, ipc=1, steps=2, check=False, set={"precision": "float32"})
+        small.protocol = small.protocol.shortened(2, len(small))
+        return small.images.tolist(), small.fit().predict_proba(toy.test[0][0]).tolist()
+
+    with block():
+        inside = work()
+        assert not torch.is_grad_enabled() or torch.is_autocast_enabled("cpu")
+    assert inside == work()
+
+
+def test_select_takes_labels_that_numpy_cannot_read():
+    class OnGpu(torch.Tensor):
+        def __array__(self, *_, **__):
+            raise TypeError("can't convert cuda:0 device type tensor to numpy")
+
+    features, labels = torch.arange(12.0)[:, None] ** 2, (torch.arange(12) % 2).as_subclass(OnGpu)
+    wanted = boildown.select(features, 2, labels=[0, 1] * 6).indices
+    for given in (labels, list(labels)):
+        assert torch.equal(boildown.select(features, 2, labels=given).indices, wanted)
 
 
 class Terminal(io.StringIO):

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from boildown.core.errors import InputError
 from boildown.core.files import atomic, cache_folder
 
 if TYPE_CHECKING:
@@ -18,7 +19,7 @@ def _file(topic: str, small: DistilledSet) -> Path:
 
 
 def remember(topic: str, small: DistilledSet, note: object) -> None:
-    with suppress(OSError), atomic(_file(topic, small)) as temporary:
+    with suppress(OSError, InputError), atomic(_file(topic, small)) as temporary:
         temporary.write_text(json.dumps(note))
 
 

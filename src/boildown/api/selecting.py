@@ -51,7 +51,7 @@ def select(
         if count > len(rows):
             raise InputError(f"Cannot pick {count} distinct rows from {len(rows)}. Lower count.")
         return selector(rows - rows.mean(0), count, stream(seed, "select"))
-    classes = torch.from_numpy(np.unique(label_vector(labels), return_inverse=True)[1])
+    classes = torch.from_numpy(np.unique(label_vector(_on_cpu(labels)), return_inverse=True)[1])
     check_counts(len(rows), len(classes))
     indices, weights = [], []
     for c, members in enumerate(classes.argsort(stable=True).split(classes.bincount().tolist())):
@@ -60,6 +60,15 @@ def select(
         indices.append(members[chosen.indices])
         weights.append(chosen.weights * len(own) / len(rows))
     return Selection(torch.cat(indices), torch.cat(weights))
+
+
+def _on_cpu(labels: Any) -> Any:
+    """NumPy cannot read a tensor on a GPU, nor a list of them."""
+    import torch
+
+    if isinstance(labels, list | tuple):
+        return [_on_cpu(label) for label in labels]
+    return labels.tolist() if isinstance(labels, torch.Tensor) else labels
 
 
 def _matrix(features: Any) -> Tensor:

@@ -4,7 +4,7 @@ import logging
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import wraps
 from typing import ParamSpec, TypeVar
@@ -118,6 +118,18 @@ def as_command() -> Iterator[None]:
         yield
 
 
+@contextmanager
+def _usual_torch() -> Iterator[None]:
+    """Turn gradients on and autocast off, whatever block the caller is in. One without torch is in none."""
+    with ExitStack() as modes:
+        if torch := sys.modules.get("torch"):
+            modes.enter_context(torch.inference_mode(False))
+            modes.enter_context(torch.enable_grad())
+            for device in filter(torch.is_autocast_enabled, ("cpu", "cuda", "mps")):
+                modes.enter_context(torch.autocast(device, enabled=False))
+        yield
+
+
 def public(function: Callable[P, T]) -> Callable[P, T]:
     """For what users call from Python: show its work to whoever is watching, and name arguments in its errors."""
 
@@ -129,7 +141,8 @@ def public(function: Callable[P, T]) -> Callable[P, T]:
         display = Display(wording=in_python, notebook=_in_notebook()) if watched else None
         own_logging = logging.getLogger("boildown").hasHandlers()
         try:
-            with _set(_inside), display.showing(messages=not own_logging) if display else nullcontext():
+            showing = display.showing(messages=not own_logging) if display else nullcontext()
+            with _set(_inside), _usual_torch(), showing:
                 result = function(*arguments, **options)
         except InputError as error:
             error.args = (in_python(str(error)),)

@@ -8,9 +8,10 @@ from numbers import Integral
 from typing import TypeVar
 
 T = TypeVar("T")
-_SWITCHES = "boost|overwrite|growing|dry-run|held-out|zca|check"
+_SWITCHES = "boost|overwrite|growing|dry-run|held-out|zca|check|flip|soft-labels"
 _NAMED = "method|form|init|preset|protocol|device"
-_OTHERS = "time|steps|test|size|ipc|bytes|epsilon|delta|network|stages|lira|lr|classes|data|memory"
+_OTHERS = "time|steps|test|size|ipc|bytes|epsilon|delta|network|stages|lira|lr|classes|data|memory|keep"
+_COLUMNS = "label-column|group-column|split-column"
 
 
 class InputError(ValueError):
@@ -20,10 +21,14 @@ class InputError(ValueError):
 def in_python(message: str) -> str:
     """Messages name the command's options. This gives the arguments that stand for them."""
     for option, argument in (
+        (r"--flip/--no-flip", "`flip`"),
         (rf"--(no-)?({_SWITCHES})", lambda found: f"{found[2].replace('-', '_')}={not found[1]}"),
         (rf"--({_NAMED}) (?!out\b|or\b|and\b|to\b)([a-z][a-z-]*)", r'\1="\2"'),
         (r"--set (\w+)=([\w.+-]*\w)", r'set={"\1": \2}'),
-        (rf"--({_OTHERS}) (DATA|\d+)", r"\1=\2"),
+        (r"--keep ([\d.]+%)", r'keep="\1"'),
+        (rf"--({_OTHERS}) (DATA|\d+(?:\.\d+)?)", r"\1=\2"),
+        (rf"--({_COLUMNS}) (NAME|COLUMN|'[^']*')", lambda found: f"{found[1].replace('-', '_')}={found[2]}"),
+        (rf"--({_COLUMNS})", lambda found: f"`{found[1].replace('-', '_')}`"),
         (rf"--({_NAMED}|{_OTHERS})", r"`\1`"),
     ):
         message = re.sub(rf"(?<![^\s(]){option}(?![\w/-]|\.\w)", argument, message)
