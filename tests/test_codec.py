@@ -14,6 +14,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
+from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 from samples import rng
 from scipy.fft import idctn
@@ -22,10 +23,12 @@ from torch.testing import assert_close
 import boildown
 from boildown.core import packing, tensorfile
 from boildown.forms.basis import Basis
+from boildown.forms.tiles import Tiles
 from boildown.ops import codec
 from boildown.ops.codec import Coded, Grid, few_digits
 from boildown.ops.whitening import Whitening
-from boildown.sets import distilled
+from boildown.sets import expansion
+from boildown.sets.storage import Storage
 
 LIMIT = 1 << 30
 
@@ -117,7 +120,8 @@ def forged(path, change):
     change(document := json.loads(text), values := bytearray(values))
     parts = {"json": json.dumps(document).encode(), "values": bytes(values)}
     tensors = {name: torch.tensor(list(zlib.compress(part, 1, -15)), dtype=torch.uint8) for name, part in parts.items()}
-    header = {"kind": "set", "version": 2}
+    with safe_open(path, "pt") as file:
+        header = {"kind": "set", "version": json.loads(file.metadata()["boildown"])["version"]}
     header["sha256"] = tensorfile._checksum(header, tensors)
     save_file(tensors, "forged.safetensors", {"boildown": json.dumps(header)})
     return "forged.safetensors"
@@ -221,6 +225,16 @@ def test_codes_whose_axes_would_multiply_are_refused_before_they_are_decoded(cha
         boildown.load("set.safetensors")
 
 
+def test_a_tiny_file_cannot_claim_a_gigabyte_of_pictures(small, monkeypatch):
+    small.save(path := Path("set.safetensors"))
+    claims = {"form": "tiles", "shape": [3, 512, 512], "codes": {"tiles": torch.zeros(340, 3, 1, 1)}}
+    claims["labels"] = torch.zeros(340, dtype=torch.int64)
+    tensorfile.write(path, "set", 3, tensorfile.read(path, "set", 3) | claims, packed=True)
+    monkeypatch.setattr(Tiles, "decode", lambda *_: pytest.fail("It was decoded."))
+    with pytest.raises(boildown.InputError, match="would unpack to 1,069,547,520 bytes"):
+        boildown.load(path)
+
+
 def test_many_merged_parts_that_share_one_tensor_count_in_full(small):
     boildown.merge(small, small, output="set.safetensors")
 
@@ -231,9 +245,11 @@ def test_many_merged_parts_that_share_one_tensor_count_in_full(small):
         boildown.load(forged("set.safetensors", repeat))
 
 
-def test_a_set_that_packs_past_the_limit_of_loading_is_padded_so_that_it_opens(small, monkeypatch):
-    monkeypatch.setattr(distilled, "FREE_EXPANSION", 1000)
-    flat = replace(small, shape=(3, 128, 128), codes={"images": torch.zeros(6, 3, 128, 128)})
+@pytest.mark.parametrize("modest", [1000, 1 << 30])
+def test_a_set_that_packs_past_the_limit_of_loading_is_padded_so_that_it_opens(small, monkeypatch, modest):
+    monkeypatch.setattr(expansion, "_FREE_BYTES", 1000)
+    monkeypatch.setattr(expansion, "FREE_EXPANSION", modest)
+    flat = replace(small, shape=(3, 512, 512), storage=Storage.of_pixels(torch.zeros(6, 3, 512, 512)))
     flat.save("set.safetensors")
     assert torch.equal(boildown.load("set.safetensors").images, flat.images)
     assert flat.file_size() == Path("set.safetensors").stat().st_size < flat.images.nbytes / 100

@@ -11,10 +11,11 @@ import pytest
 import tiny_models
 import torch
 from PIL import Image
-from samples import class_folders, patterns, rng
+from samples import class_folders, encoded, patterns, rng, write
 from torch import nn
 
 import boildown
+from boildown.core import tensorfile
 from boildown.networks.catalogue import ARCHITECTURES
 from boildown.training.trainer import Trainer
 
@@ -121,6 +122,59 @@ def test_trained_weights_load_into_the_users_own_class(small, toy, bias, model):
     torch.testing.assert_close(mine.eval()(trained.prepare(images)), trained(images), atol=1e-4, rtol=1e-4)
     with pytest.raises(boildown.InputError, match="network of your own"):
         model.own_network()
+
+
+class Untidy(Mine):
+    def forward(self, x):
+        return {"logits": self.last(self.norm(self.first(x)).relu().reshape(len(x), -1)).log_softmax(1)}
+
+
+class Branching(Mine):
+    def forward(self, x):
+        return super().forward(x if x.sum() > 0 else -x)
+
+
+@pytest.mark.parametrize(
+    "factory",
+    [Untidy, lambda: nn.Sequential(nn.Sequential(Mine())), lambda: nn.Sequential(nn.Conv2d(3, 4, 3), nn.Flatten())],
+    ids=["untidy", "nested", "headless"],
+)
+def test_a_model_with_a_network_of_ones_own_is_saved(small, factory):
+    model, images = briefly(small, 2).fit(factory), torch.rand(5, 3, 8, 8, generator=rng())
+    model.save("model.pt2")
+    torch.testing.assert_close(torch.export.load("model.pt2").module()(images), model(images), atol=1e-4, rtol=1e-4)
+    assert "len" not in globals()
+
+
+def test_a_network_that_cannot_be_traced_is_refused_with_a_remedy(small):
+    with pytest.raises(boildown.InputError, match=r"cannot trace.*state_dict"):
+        briefly(small, 2).fit(Branching).save("model.pt2")
+
+
+def test_predict_lists_a_folder_as_reading_does_and_names_the_rest(small, model, caplog):
+    picture = encoded(patterns([1])[0][0])
+    for file in ("new/a.png", "new/no_suffix", "elsewhere/b.png", "new/.cache/hidden.png", "new/__MACOSX/a.png"):
+        write(file, picture if "else" not in file else encoded(patterns([1], seed=1)[0][0]))
+    for file in ("empty.jpg", "phone.heic", "notes.txt"):
+        write(f"new/{file}", b"")
+    Path("new/linked").symlink_to("../elsewhere")
+    Path("new/gone.png").symlink_to("nowhere")
+    found = boildown.predict(briefly(small, 2), "new")["predictions"]
+    assert [Path(row["file"]).as_posix() for row in found] == ["new/a.png", "new/linked/b.png", "new/no_suffix"]
+    assert all(name in caplog.text for name in ("empty.jpg", "phone.heic", "notes.txt", "gone.png", "hidden or system"))
+    with pytest.raises(boildown.InputError, match=r"is a folder.*boildown\.predict"):
+        model.predict("new")
+
+
+@pytest.mark.parametrize("fault", ["no folder", "full"])
+def test_predict_answers_when_its_cache_cannot_be_written(small, monkeypatch, caplog, fault):
+    def full_disk(*_):
+        raise OSError("No space left on device")
+
+    write("new.png", encoded(patterns([1])[0][0]))
+    monkeypatch.setenv("BOILDOWN_CACHE", "new.png" if fault == "no folder" else "cache")
+    monkeypatch.setattr(tensorfile, "write", full_disk)
+    assert len(boildown.predict(briefly(small, 2), "new.png")["predictions"]) == 1 and "not be kept" in caplog.text
 
 
 def test_the_command_prints_answers_or_writes_them_as_text(command):

@@ -15,6 +15,7 @@ from torch.testing import assert_close
 
 import boildown
 from boildown.core import tensorfile
+from boildown.sets.storage import Storage
 
 AWKWARD = ["T-shirt/top", "..", "a", "A", "10", "2", "猫 😀", 'say "x"\n=1+1', "train", "CON", ".hidden"]
 
@@ -47,7 +48,7 @@ def test_a_file_weighs_little_more_than_a_byte_a_value_and_names_no_path(classes
     options = {"ipc": 1, "steps": 1, "preset": preset, "set": {"width": 4}, "check": False}
     boildown.distill(tmp_path / "private-name.npz", "set.safetensors", **options)
     assert Path("set.safetensors").stat().st_size <= classes * np.prod(shape) + 4000
-    content = repr(tensorfile.read(Path("set.safetensors"), "set", 2))
+    content = repr(tensorfile.read(Path("set.safetensors"), "set", 3))
     assert "fingerprints" in content and "private-name" not in content and tmp_path.name not in content
 
 
@@ -74,7 +75,7 @@ def test_the_file_is_plain_safetensors(small):
     with safe_open("set.safetensors", "pt") as file:
         text = zlib.decompress(file.get_tensor("json").numpy().tobytes(), -15)
         assert json.loads(text)[0]["classes"] == small.classes
-        assert json.loads(file.metadata()["boildown"])["version"] == 2
+        assert json.loads(file.metadata()["boildown"])["version"] == 3
 
 
 def test_a_failed_write_leaves_the_old_file(small, monkeypatch):
@@ -122,7 +123,7 @@ def test_parquet_export_declares_its_features_as_datasets_expects(small):
 def test_export_says_what_it_dropped(whitened):
     images = whitened.images.clamp(0, 1)
     images[:3] = 2
-    dropped = boildown.export(replace(whitened, codes={"images": images}), "folder")["dropped"]
+    dropped = boildown.export(replace(whitened, storage=Storage.of_pixels(images)), "folder")["dropped"]
     assert re.search("8 bits.*50.0% .* clipped.*learned labels.*whitening", " ".join(dropped))
 
 
@@ -144,7 +145,7 @@ def test_merge_joins_by_name_and_centres_the_labels_again(small):
     assert_close(merged.targets[[0, 2]], torch.tensor([[1, 0, 0, 0], [2 / 3, 0, 1 / 6, 1 / 6]]) - 0.25)
     assert torch.equal(boildown.load("merged.safetensors").targets, merged.targets)
     with pytest.raises(boildown.InputError, match="shape"):
-        boildown.merge(small, replace(small, shape=(3, 4, 8), codes={"images": small.images[:, :, :4]}))
+        boildown.merge(small, replace(small, shape=(3, 4, 8), storage=Storage.of_pixels(small.images[:, :, :4])))
 
 
 def test_the_documented_loop_gets_from_the_exported_folder_what_the_closing_check_says():

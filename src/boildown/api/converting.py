@@ -9,7 +9,7 @@ from boildown.api.reading import read
 from boildown.core.display import public
 from boildown.core.errors import InputError, require_whole
 from boildown.core.files import PathLike, claim_output
-from boildown.data.options import ClassesOption, described, parse_classes
+from boildown.data.options import ClassesOption, cropped, described, parse_classes
 
 if TYPE_CHECKING:
     from boildown.sets.distilled import DistilledSet
@@ -46,7 +46,7 @@ def convert(
     if lr is not None and not lr > 0:
         raise InputError(f"lr must be positive, not {lr!r}.")
     found = Imported.read(Path(file).expanduser(), zca, require_whole("experiment", experiment, 0))
-    data = described(data, label_column, group_column, split_column)
+    data = cropped(described(data, label_column, group_column, split_column))  # As those repositories read it.
     source = read(data, size=(found.images.shape[2], found.images.shape[3]), test=test)
     if source.corpus.thresholds is not None:
         raise InputError(

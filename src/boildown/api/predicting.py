@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import csv
-import io
 import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from boildown.api.results import Prediction, Predictions, shown
 from boildown.core.display import public
-from boildown.core.files import PathLike, claim_output, write_text
+from boildown.core.files import PathLike, claim_output
+from boildown.core.spreadsheet import write_csv
 
 if TYPE_CHECKING:
     from boildown.core.task import NetworkFactory
@@ -49,12 +48,6 @@ def predict(
         for file, row in zip(found, model.predict_proba(found), strict=True)
     ]
     if path:
-        cells = [(_as_text(row["file"]), _as_text(row["class"]), f"{row['probability']:.4f}") for row in rows]
-        csv.writer(table := io.StringIO()).writerows([("file", "class", "probability"), *cells])
-        write_text(path, table.getvalue(), "utf-8-sig")  # Excel needs the mark.
+        cells = [(row["file"], row["class"], round(row["probability"], 4)) for row in rows]
+        write_csv(path, [("file", "class", "probability"), *cells])
     return shown(Predictions, {"path": path and str(path), "predictions": rows})
-
-
-def _as_text(name: str) -> str:
-    """A spreadsheet would take these for formulas."""
-    return f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) else name

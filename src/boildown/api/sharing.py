@@ -40,6 +40,8 @@ def export(set: DistilledSet | PathLike, out: PathLike, *, overwrite: bool = Fal
         raise InputError(f"Cannot export to {path}. Name a file ending in .npz or .parquet, or a new folder.")
     else:
         dropped = exports.write_folders(small, path)
+    if small.real:
+        log.warning("%s", exports.REAL_IMAGES)
     return results.shown(results.Exported, {"path": str(path), "examples": len(small), "dropped": dropped, **extra})
 
 
@@ -49,16 +51,15 @@ def merge(
     output: PathLike | None = None,
     overwrite: bool = False,
 ) -> DistilledSet:
-    """Join sets, matching classes by name. They may be given one by one or as a list."""
+    """Join sets of one protocol and scale, matching classes by name. They may be given one by one or as a list."""
     from boildown.sets.distilled import DistilledSet, as_set
-    from boildown.sets.merging import merge_sets
+    from boildown.sets.merging import merge_sets, warn_of_losses
 
     given = [one for item in sets for one in ([item] if isinstance(item, DistilledSet | str | os.PathLike) else item)]
     if len(given) < 2:
         raise InputError(f"merge needs at least two sets, but got {len(given)}. Name another.")
     merged = merge_sets(parts := [as_set(one) for one in given])
-    if not merged.privacy and any(part.privacy for part in parts):
-        log.warning("The joined set has no guarantee of privacy. For one, every part must be private, with one unit.")
+    warn_of_losses(merged, parts)
     if output is not None:
         merged.save(claim_output(output, overwrite, ".safetensors"))
     return merged

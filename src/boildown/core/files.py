@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import secrets
 import shutil
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ from pathlib import Path
 from boildown.core.errors import InputError
 
 PathLike = str | os.PathLike[str]
+_LEFTOVER = re.compile(r"\.[0-9a-f]{12}\.[0-9a-f]{8}\.part")  # What `_sibling` names, and a killed write leaves.
 
 
 def cache_folder(kind: str) -> Path:
@@ -38,7 +40,7 @@ def claim_output(path: PathLike, overwrite: bool, suffix: str = "") -> Path:
     if suffix and (target.is_dir() or target.suffix.lower() != suffix):
         raise InputError(f"The output {target} must be a file whose name ends in {suffix}.")
     if target.is_dir():
-        if any(target.iterdir()):
+        if not all(_LEFTOVER.fullmatch(entry.name) for entry in target.iterdir()):
             raise InputError(f"{target} is a folder that is not empty. Name a new one.")
     elif target.exists() and not overwrite:
         raise InputError(f"{target} already exists. Choose another name, or pass --overwrite to replace it.")
@@ -65,9 +67,7 @@ def atomic(path: Path) -> Iterator[Path]:
                 os.fsync(written.fileno())
         os.replace(temporary, path)
     finally:
-        if temporary.is_dir():
-            shutil.rmtree(temporary, ignore_errors=True)
-        temporary.unlink(missing_ok=True)
+        _remove(temporary)
 
 
 @contextmanager
@@ -77,13 +77,14 @@ def filling(folder: Path) -> Iterator[Path]:
         with atomic(folder) as temporary:
             yield temporary
         return
+    remove_leftovers(folder / "content")
     temporary = _sibling(folder / "content")
     try:
         yield temporary
         for entry in list(temporary.iterdir()):
             entry.rename(folder / entry.name)
     finally:
-        shutil.rmtree(temporary, ignore_errors=True)
+        _remove(temporary)
 
 
 def write_text(path: Path, text: str, encoding: str = "utf-8") -> None:
@@ -96,6 +97,13 @@ def _sibling(path: Path) -> Path:
 
 
 def remove_leftovers(path: Path) -> None:
-    """Delete what a killed write of `path` left. Only the holder of a lock on `path` may call this."""
+    """Delete what a killed write of `path` left. A write that is still going on would fail."""
     for leftover in path.parent.glob(f".{digest(path.name)[:12]}.*.part"):
-        leftover.unlink(missing_ok=True)
+        _remove(leftover)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)

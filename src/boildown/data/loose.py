@@ -1,7 +1,10 @@
 """Images without labels, read as the reader would have read them for training."""
 
+import logging
 import os
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +13,18 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from boildown.core.errors import InputError
+from boildown.core.errors import InputError, first_few
 from boildown.core.files import PathLike
 from boildown.core.task import Shape
 from boildown.data import pictures
 from boildown.data.arrays import with_channels
 from boildown.data.layout import Encoded
-from boildown.data.scale import white_of
+from boildown.data.listing import list_source
+from boildown.data.readers.images import images_in, no_examples
+from boildown.data.readers.outputs import sets_in
+from boildown.data.rescaling import SourceScale
 
+log = logging.getLogger(__name__)
 One = PathLike | Image.Image | np.ndarray | Tensor
 Images = One | Iterable[One]
 
@@ -46,20 +53,35 @@ def _in_array(array: Any, shape: Shape) -> Iterable[One]:
     return [array] if one else array
 
 
-def as_trained_on(image: One, shape: Shape, pixel_range: tuple[float, float]) -> Tensor:
-    """[C, H, W] float32, cut and scaled to a set's shape, and on its scale."""
-    pixels = pictures.to_array(_readable(image), shape[1:])
-    if not np.isfinite(pixels).all():
-        raise InputError("An image holds NaN or infinity. Replace those values.")
-    # Floats are taken as they are if the set's own reach as high.
-    fits = pixels.dtype.kind == "f" and pixels.max() <= 2 * pixel_range[1]
-    white = 1.0 if fits else white_of(pixels.dtype, float(pixels.min()), float(pixels.max()))
-    return torch.tensor(with_channels(pixels[None], shape[0])[0].astype(np.float32)) / white
+@dataclass(frozen=True)
+class Reading:
+    """How a set's own images were read."""
+
+    shape: Shape
+    pixel_range: tuple[float, float]
+    scale: SourceScale
+    crop: bool
+
+    def read(self, image: One) -> Tensor:
+        """[C, H, W] float32, at the set's size and on its scale."""
+        picture = _readable(image)
+        name = picture.name if isinstance(picture, Encoded) else "An image"
+        if isinstance(picture, np.ndarray):
+            picture = self.scale.as_prepared(picture)
+        pixels = with_channels(pictures.to_array(picture, self.shape[1:], self.crop)[None], self.shape[0])[0]
+        if not np.isfinite(pixels).all():
+            raise InputError(f"{name} holds NaN or infinity. Replace those values.")
+        return torch.from_numpy(self.scale.applied(pixels, self.pixel_range, name))
 
 
 def _readable(image: One) -> Any:
     if isinstance(image, str | os.PathLike):
-        return Encoded(os.fspath(image), str(Path(image).expanduser()))
+        if (path := Path(image).expanduser()).is_dir():
+            raise InputError(
+                f"{path} is a folder, and these answers would not say which file each is for. "
+                "Pass a list of its files, or use boildown.predict(set, folder)."
+            )
+        return Encoded(os.fspath(image), str(path))
     if isinstance(image, Tensor):
         image = (image.float() if image.is_floating_point() else image).detach().cpu().numpy()
     if isinstance(image, np.ndarray) and image.dtype == np.uint8 and image.ndim == 3 and image.shape[2] == 4:
@@ -79,8 +101,27 @@ def image_files(paths: Iterable[PathLike]) -> list[Path]:
     for path in (Path(path).expanduser() for path in paths):
         if not path.exists():
             raise InputError(f"There is no file or folder {str(path)!r}. Check the path.")
-        inside = (file for file in sorted(path.rglob("*")) if file.is_file() and not file.name.startswith("."))
-        files += [file for file in inside if pictures.looks_like_image(str(file))] if path.is_dir() else [path]
+        files += _in_folder(path) if path.is_dir() else [path]
     if not files:
         raise InputError("There are no images to classify. Name image files, or a folder that holds some.")
     return files
+
+
+def _in_folder(folder: Path) -> list[Path]:
+    """The pictures that the reader would take. All else is named."""
+    listing = list_source(folder)
+    images = images_in(listing)
+    reasons = dict.fromkeys(listing.files.keys() - images, "files that are not images")
+    with pictures.own_pixel_limit():
+        unreadable = [file for file in images if not pictures.looks_like_image(listing.path(file))]
+    reasons |= no_examples(images, listing) | dict.fromkeys(sets_in(listing), "boildown's own files")
+    reasons |= dict.fromkeys(unreadable, "images that are empty, damaged or of a format that cannot be read")
+    reasons |= dict.fromkeys(listing.broken, "links that lead nowhere")
+    left = defaultdict(list)
+    for file, reason in sorted(reasons.items()):
+        left[reason].append(str(folder / file))
+    for reason, files in left.items():
+        log.warning("Left out %s (%s): %s.", reason, f"{len(files):,}", first_few(files))
+    for reason, count in listing.skipped.items():
+        log.warning("Left out %s (%s) in %s.", reason, f"{count:,}", folder)
+    return [folder / file for file in images if file not in reasons]

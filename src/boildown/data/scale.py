@@ -12,9 +12,9 @@ from boildown.core.errors import InputError
 from boildown.data.layout import BLOCK_BYTES
 
 _SAMPLE = 2000  # Images
-_FEW = 10  # Fewer images do not show what is usual.
+FEW = 10  # Fewer images do not show what is usual.
 _FAR = 4  # A stray value lies this many times the usual span from the other end.
-_ALIKE = 6  # Splits on one scale reach heights within this factor.
+ALIKE = 6  # Splits on one scale reach heights within this factor.
 STRAYS_NOTE = "Clipped pixel values far outside the range of the {} split"
 
 
@@ -26,23 +26,22 @@ class Scale(NamedTuple):
 
 def settle(pixels: np.ndarray, split: str) -> Scale:
     """Find the scale of writable [n, C, H, W] pixels, and clip the few values that lie far outside it."""
-    if pixels.dtype == np.uint8 and any(image.max() >= 32 for image in _sample(pixels)):
+    if pixels.dtype == np.uint8 and any(image.max() >= 32 for image in sample_of(pixels)):
         return Scale(255.0, (0.0, 1.0), 0)
     lows, highs = _extremes(pixels)
     usual_low, usual_high = _usual(lows, highs)
     reach = _FAR * (usual_high - usual_low) or np.inf
     far = (highs > usual_low + reach) | (lows < usual_high - reach)
-    # An image with many such values is no accident.
     strays = {}
     for row in np.flatnonzero(far).tolist():
         count = int(((pixels[row] > usual_low + reach) | (pixels[row] < usual_high - reach)).sum())
-        if count <= max(3, pixels[row].size // 100):
+        if count <= most_strays(pixels[row].size):
             strays[row] = count
     sound = ~np.isin(np.arange(len(pixels)), list(strays))
     low, high = float(lows[sound].min()), float(highs[sound].max())
     for row in strays:
         pixels[row] = pixels[row].clip(low, high)
-    white = white_of(pixels.dtype, usual_low, high if far[sound].any() else usual_high)
+    white = _white_of(pixels.dtype, usual_low, high if far[sound].any() else usual_high)
     _check_one_scale(np.where(sound, highs, np.nan), white, pixels.dtype, split)
     return Scale(white, _range(low / white, high / white, pixels.dtype), sum(strays.values()))
 
@@ -65,16 +64,16 @@ def shared_white(train: np.ndarray, white: float, other: np.ndarray, own_white: 
     """The scale that makes another split's pixels mean what the training split's do."""
     if train.dtype == other.dtype == np.uint8:
         return white
-    (low, high), (other_low, other_high) = (_usual(*_extremes(_sample(each))) for each in (train, other))
+    (low, high), (other_low, other_high) = usual_range(train), usual_range(other)
     if low == high or other_low == other_high:
         return own_white
     # Normalised pixels lie on both sides of zero, and plain ones do not.
     signs_differ = (low < -high / 4 and other_low >= 0) or (other_low < -other_high / 4 and low >= 0)
     ratio = max(other_high, -other_low) / max(high, -low) * white
     for candidate in (white, own_white, 1.0, 255.0, 65535.0):
-        if 1 / _ALIKE < ratio / candidate < _ALIKE and not signs_differ:
+        if 1 / ALIKE < ratio / candidate < ALIKE and not signs_differ:
             return candidate
-    if len(other) < _FEW and ratio < own_white and not signs_differ:  # A few images may all be dark.
+    if len(other) < FEW and ratio < own_white and not signs_differ:  # A few images may all be dark.
         return own_white
     raise InputError(
         f"{what} has pixel values from {other_low:.4g} to {other_high:.4g}, but the training images run from "
@@ -82,8 +81,17 @@ def shared_white(train: np.ndarray, white: float, other: np.ndarray, own_white: 
     )
 
 
-def _sample(pixels: np.ndarray) -> np.ndarray:
-    return pixels[:: -(-len(pixels) // _SAMPLE)]
+def most_strays(values: int) -> int:
+    """How many of an image's values may be far out by accident."""
+    return max(3, values // 100)
+
+
+def sample_of(pixels: np.ndarray, most: int = _SAMPLE) -> np.ndarray:
+    return pixels[:: -(-len(pixels) // most)]
+
+
+def usual_range(pixels: np.ndarray) -> tuple[float, float]:
+    return _usual(*_extremes(sample_of(pixels)))
 
 
 def _extremes(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -96,11 +104,11 @@ def _extremes(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _usual(lows: np.ndarray, highs: np.ndarray) -> tuple[float, float]:
     """The ends of the range, without the most extreme image in a hundred."""
-    ignored = -(-len(lows) // 100) if len(lows) >= _FEW else 0
+    ignored = -(-len(lows) // 100) if len(lows) >= FEW else 0
     return float(np.sort(lows)[ignored]), float(np.sort(highs)[-1 - ignored])
 
 
-def white_of(dtype: np.dtype, low: float, high: float) -> float:
+def _white_of(dtype: np.dtype, low: float, high: float) -> float:
     """Floats that plainly count levels up to 255 or 65535 are scaled as integers are."""
     if dtype.kind != "f":
         return float(np.iinfo(dtype).max)

@@ -8,9 +8,11 @@ from boildown.core.errors import InputError, first_few
 from boildown.data.corpus import Corpus
 from boildown.data.dataset import Data
 from boildown.data.holdout import rejoin
+from boildown.data.options import cropped, undescribed
 from boildown.data.source import open_source
 from boildown.data.units import held_out_by_unit, without_lookalikes
 from boildown.sets.distilled import DistilledSet
+from boildown.sets.merging import matched_names, on_scale_of
 from boildown.sets.origin import Origin
 
 log = logging.getLogger(__name__)
@@ -18,14 +20,20 @@ MOST_OVERLAP = 0.1  # Of the test images. The official splits of well-known data
 
 
 def data_for(small: DistilledSet, source: Any, test: Any = None) -> Data:
-    """Read `source` at the set's size, with the set's class numbers and the set's hold-out."""
-    corpus = open_source(source, small.shape[1:], test)
+    """Read `source` at the set's size, as the set's own images were read, with its class numbers and hold-out."""
+    corpus = open_source(cropped(source) if small.origin.fit == "centre" else source, small.shape[1:], test)
     if corpus.shape != small.shape:
         raise InputError(
             f"The set's images have shape {list(small.shape)}, but the data's have {list(corpus.shape)}. "
             "Evaluate on the data that the set was made from."
         )
     own = corpus.parts["train"].fingerprint()  # Before renumbering, which changes it.
+    if corpus.thresholds is not None and not _fitted_alike(small.origin, source, corpus):
+        raise InputError(
+            "The set was made from pictures that were cut from the centre, and this data is scaled whole, so its "
+            "training images cannot be told from the others. Pass --test DATA. For a set that was not merged, "
+            "passing the data's path is enough."
+        )
     corpus = _renumbered(corpus, small.classes)
     if corpus.thresholds is not None and small.privacy and small.origin.thresholds:
         corpus = without_lookalikes(held_out_by_unit(corpus))
@@ -38,7 +46,17 @@ def data_for(small: DistilledSet, source: Any, test: Any = None) -> Data:
     if corpus.test.fingerprint() in small.origin.fingerprints:
         raise InputError("The test images are the ones that the set was made from. Pass others with --test DATA.")
     check_overlap(data := Data(corpus), small.origin)
-    return data
+    return data if own in small.origin.fingerprints else on_scale_of(small, data)
+
+
+def _fitted_alike(origin: Origin, source: Any, corpus: Corpus) -> bool:
+    """Whether the pictures have the pixels that the set's had, on which its hold-out rests."""
+    if origin.fit == "whole" or corpus.resized_from is None:
+        return True
+    own = corpus.parts["train"].fingerprint()
+    if isinstance(undescribed(source)[0], Data):  # It cannot be read again.
+        return origin.fingerprints == [own]
+    return origin.fit == "centre" or own == open_source(cropped(source), corpus.shape[1:]).parts["train"].fingerprint()
 
 
 def check_overlap(data: Data, origin: Origin | None = None) -> int:
@@ -97,7 +115,7 @@ def _held_out_again(origin: Origin, corpus: Corpus, recognised: bool) -> Corpus:
 
 def _renumbered(corpus: Corpus, classes: list[str]) -> Corpus:
     """Match classes by name. Where one side has only the numbers 0, 1, 2, ..., match by position."""
-    own, numbers = corpus.classes, [str(i) for i in range(len(classes))]
+    own, numbers = matched_names(corpus.classes, classes), [str(i) for i in range(len(classes))]
     if len(own) == len(classes) and numbers in (own, classes) and set(own).isdisjoint(classes):
         log.warning(
             "Classes are matched by position, as only one side names them. The set's are the data's in this order: %s. "

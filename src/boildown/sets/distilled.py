@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from PIL.Image import Image
 from torch import Tensor
 from torch.utils.data import Dataset
 
@@ -23,32 +24,32 @@ from boildown.core.randomness import stream
 from boildown.core.recipe import Recipe
 from boildown.core.summary import Summary
 from boildown.core.task import Batch, NetworkFactory, Shape, centred_targets
-from boildown.data.limits import FREE_EXPANSION, MAX_EXPANSION
+from boildown.data.loose import Reading
 from boildown.networks.catalogue import resolve_network
 from boildown.ops.whitening import Whitening
-from boildown.sets.grid import grid_png
+from boildown.sets import expansion, soundness
+from boildown.sets.grid import grid_png, to_picture
 from boildown.sets.origin import Origin
 from boildown.sets.record import RunRecord
-from boildown.sets.soundness import MALFORMED, Unsound, check_set, check_storage
-from boildown.sets.storage import Piece, Storage
-from boildown.sets.upgrades import from_format_1
+from boildown.sets.storage import Storage
+from boildown.sets.upgrades import from_format_1, from_format_2
 from boildown.training.classifier import Classifier
 from boildown.training.model import Model, temperature, train_model
 from boildown.training.preparation import Preparation, prepare
 from boildown.training.teaching import for_student, lessons, needs_teacher
+from boildown.training.untrained import untrained_model
 
 log = logging.getLogger(__name__)
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 @dataclass(eq=False, repr=False)
-class DistilledSet(Dataset[tuple[Tensor, int]]):
+class DistilledSet(Dataset[tuple[Any, int]]):
     """A torch dataset of (image, label) that also knows how to train a network."""
 
     classes: list[str]
     shape: Shape
-    form: str
-    codes: dict[str, Tensor]  # What the form decodes.
+    storage: Storage  # The images as the file holds them.
     labels: Tensor  # [n] int64
     learned: Tensor | None  # Learned label rows, each shared by equally many neighbouring examples.
     whitening: dict[str, Tensor]
@@ -57,12 +58,11 @@ class DistilledSet(Dataset[tuple[Tensor, int]]):
     origin: Origin
     made_with: dict[str, Any]  # Method, preset, ipc, seed, steps and settings.
     history: list[tuple[int, float]] = field(default_factory=list)  # Step and loss.
-    rounded: bool = False  # Whether decoding ends by clipping and rounding to 8 bits.
     privacy: dict[str, Any] | None = None  # The guarantee of a private run: epsilon, delta and unit.
-    storage: Storage | None = None  # The codes in fewer bytes. It is ignored once it no longer gives the images.
-
     real: bool = False  # Whether it holds real images, as a selector's picks are.
-    # Facts about the run that made the set. They are not saved.
+
+    # The rest is not saved.
+    transform: Callable[[Image], Any] | None = None  # It gets each image as an 8-bit picture, as in torchvision.
     summary: Summary = field(default_factory=lambda: Summary())
     indices: Tensor | None = None  # For a selector, the rows that it picked.
     weights: Tensor | None = None  # And their weights, which estimate a mean over the training split.
@@ -70,17 +70,22 @@ class DistilledSet(Dataset[tuple[Tensor, int]]):
     @cached_property
     def images(self) -> Tensor:
         """[n, C, H, W] float32 on the source's scale, with whitening undone and nothing clipped."""
-        return self.as_piece().images(self.shape)
+        return self.storage.images(self.shape)
 
-    def as_piece(self) -> Piece:
-        return Piece(self.form, self.codes, self.pixel_range if self.rounded else None)
+    @property
+    def form(self) -> str:
+        """A merged set counts as pixels, whatever its parts were."""
+        return self.storage.pieces[0].form if self.storage.order is None else "pixels"
+
+    @property
+    def codes(self) -> dict[str, Tensor]:
+        """What the form decodes."""
+        return self.storage.pieces[0].values() if self.storage.order is None else {"images": self.images}
 
     def as_stored(self) -> Storage:
-        """The most compact thing at hand that decodes to exactly `images`, which may have been edited."""
-        for storage in filter(None, (self.storage, Storage([self.as_piece()]))):
-            if torch.equal(storage.images(self.shape), self.images):
-                return storage
-        return Storage([Piece("pixels", {"images": self.images})])
+        """`storage`, unless `images` has been edited since."""
+        unchanged = torch.equal(self.storage.images(self.shape), self.images)
+        return self.storage if unchanged else Storage.of_pixels(self.images)
 
     @cached_property
     def targets(self) -> Tensor:
@@ -88,6 +93,13 @@ class DistilledSet(Dataset[tuple[Tensor, int]]):
         if self.learned is None:
             return centred_targets(self.labels, len(self.classes))
         return self.learned.repeat_interleave(len(self) // len(self.learned), dim=0)
+
+    @property
+    def soft_labels(self) -> Tensor | None:
+        """[n, classes] probabilities, if the set is made to be trained on them."""
+        if self.learned is None or self.protocol.recipe.loss != "soft-ce":
+            return None
+        return (self.targets + 1 / len(self.classes)).clamp(min=0)
 
     @property
     def stored_values(self) -> int:
@@ -111,8 +123,13 @@ class DistilledSet(Dataset[tuple[Tensor, int]]):
     def __len__(self) -> int:
         return len(self.labels)
 
-    def __getitem__(self, index: int) -> tuple[Tensor, int]:
-        return self.images[index], int(self.labels[index])
+    def __getitem__(self, index: int) -> tuple[Any, int]:
+        image = self.images[index] if self.transform is None else self.transform(self.picture(index))
+        return image, int(self.labels[index])
+
+    def picture(self, index: int) -> Image:
+        """One image in 8 bits, as a folder of the set would hold it."""
+        return to_picture(self.images[index], self.pixel_range)
 
     def __repr__(self) -> str:
         made = f"{self.made_with['method']}, {self.form}"
@@ -168,11 +185,17 @@ class DistilledSet(Dataset[tuple[Tensor, int]]):
 
         if teacher and needs_teacher(self.protocol, protocol):
             student = for_student(protocol, len(self))
-            train(student.changed(steps=0))  # A network that does not suit is refused before the wait.
+            # A network that does not suit is refused before the wait.
+            untrained_model(student, examples.shape, len(self.classes), hardware, rng, factories)
             model = train(student, lessons(train(self.protocol, note="the teacher"), examples, protocol, rng))
         else:
             model = train(protocol)
-        return Classifier(preparation, model, self.classes, self.shape, self.pixel_range, temperature(model, examples))
+        return self.classifier(preparation, model, temperature(model, examples))
+
+    def classifier(self, preparation: Preparation, model: Model, temperature: float) -> Classifier:
+        """A model that reads images as the set's own were read."""
+        reading = Reading(self.shape, self.pixel_range, self.origin.scale, crop=self.origin.fit == "centre")
+        return Classifier(preparation, model, self.classes, reading, temperature)
 
     @public
     def save(self, path: PathLike, *, overwrite: bool = True) -> None:
@@ -192,36 +215,45 @@ class DistilledSet(Dataset[tuple[Tensor, int]]):
         tables = (2 * len(storage.pieces) + 1) * math.prod(self.shape) + 4 * len(self)
         values = max(self.images.numel(), storage.stored_values) + tables
         unpacked = 4 * values + (0 if self.learned is None else self.learned.nbytes)
-        least = math.ceil(unpacked / MAX_EXPANSION) if unpacked > FREE_EXPANSION else 0
-        return "set", FORMAT_VERSION, content, True, least
+        return "set", FORMAT_VERSION, content, True, expansion.least_file(unpacked)
 
     @staticmethod
     def load(path: PathLike) -> "DistilledSet":
         file = Path(path).expanduser()
-        most_bytes = max(FREE_EXPANSION, MAX_EXPANSION * file.stat().st_size if file.is_file() else 0)
-        content = tensorfile.read(file, "set", FORMAT_VERSION, {1: from_format_1}, most_bytes)
+        most_bytes = expansion.most_unpacked(file.stat().st_size if file.is_file() else 0)
+        content = tensorfile.read(file, "set", FORMAT_VERSION, {1: from_format_1, 2: from_format_2}, most_bytes)
         return _sound(lambda: _assembled(content, most_bytes), str(path))
 
 
-_STORED = ("classes", "shape", "labels", "learned", "whitening", "pixel_range", "made_with", "history", "privacy")
+_STORED = (
+    *("classes", "shape", "labels", "learned", "whitening", "pixel_range"),
+    *("made_with", "history", "privacy", "real"),
+)
 
 
 def _assembled(content: Mapping[str, Any], most_bytes: int) -> DistilledSet:
     parts, storage = {name: content[name] for name in _STORED}, Storage.stored(content)
     parts |= {name: tuple(parts[name]) for name in ("shape", "pixel_range")}
-    check_storage(storage, parts["shape"], most_bytes)
+    soundness.require(soundness.storage_claims(storage, parts["shape"], most_bytes))
     protocol = Protocol(**content["protocol"] | {"recipe": Recipe(**content["protocol"]["recipe"])})
-    parts |= storage.fields(parts["shape"])
-    return DistilledSet(**parts, protocol=protocol, origin=Origin.stored(content["origin"]))
+    return DistilledSet(**parts, storage=storage, protocol=protocol, origin=Origin.stored(content["origin"]))
+
+
+def _claims(small: DistilledSet) -> soundness.Claims:
+    yield from soundness.storage_claims(small.storage, small.shape)
+    yield from soundness.label_claims(small.classes, small.labels, small.learned)
+    yield from soundness.pixel_claims(small.images, len(small), small.shape, small.pixel_range, small.whitening)
+    yield from soundness.origin_claims(small.origin, len(small.classes), small.shape[0])
+    yield from soundness.record_claims(small.made_with, small.history, small.privacy, small.real)
 
 
 def _sound(make: Callable[[], DistilledSet], name: str) -> DistilledSet:
     try:
-        check_set(small := make())
+        soundness.require(_claims(small := make()))
         return small
-    except Unsound as error:
+    except soundness.Unsound as error:
         problem = str(error)
-    except MALFORMED as error:
+    except soundness.MALFORMED as error:
         if is_out_of_memory(error):
             raise
         problem = f"a part is missing or of the wrong kind ({error})"

@@ -1,43 +1,110 @@
 """Write a set in forms that other tools read. Each writer returns what it had to drop."""
 
 import json
+import logging
 import re
+import zipfile
 from pathlib import Path
 
 import numpy as np
 
+from boildown.core.errors import first_few
 from boildown.core.files import atomic, filling
 from boildown.core.guarantee import in_words
-from boildown.data.readers.folders import CLASS_NAMES_FILE
+from boildown.core.spreadsheet import write_csv
+from boildown.data.listing import is_junk
+from boildown.data.readers.contradictions import CLASS_NAMES_FILE
 from boildown.sets.distilled import DistilledSet
-from boildown.sets.grid import png_bytes, to_picture
+from boildown.sets.grid import png_bytes
+
+log = logging.getLogger(__name__)
+REAL_IMAGES = "This set holds real images from its source data. Share it only as you would share that data."
+SOFT_LABELS_FILE = "soft_labels.csv"
+_LONGEST_NAME = 60
+_PLAIN_NAME = re.compile(r"\w([-\w .,()+]*[-\w)+])?")
+_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d) *(\..*)?", re.IGNORECASE)  # Windows has no such folders.
+
+
+def _statements(small: DistilledSet) -> list[str]:
+    """What whoever gets an export must know."""
+    statements = [REAL_IMAGES] if small.real else []
+    return [*statements, in_words(small.privacy)] if small.privacy else statements
 
 
 def write_npz(small: DistilledSet, path: Path) -> list[str]:
     arrays = {name: getattr(small, name).numpy() for name in ("images", "labels", "targets")}
-    with atomic(path) as temporary, temporary.open("wb") as file:
-        np.savez(file, classes=np.array(small.classes, dtype=str), **arrays)
+    if small.soft_labels is not None:
+        arrays["soft_labels"] = small.soft_labels.numpy()
+    with atomic(path) as temporary:
+        with temporary.open("wb") as file:
+            np.savez(file, classes=np.array(small.classes, dtype=str), **arrays)
+        with zipfile.ZipFile(temporary, "a") as archive:
+            archive.comment = "\n".join(_statements(small)).encode()
     return _lost_whitening(small)
 
 
 def write_folders(small: DistilledSet, path: Path) -> list[str]:
-    folders = [_folder_name(i, name, len(small.classes)) for i, name in enumerate(small.classes)]
-    digits = len(str(len(small)))
+    folders, digits = _folder_names(small), len(str(len(small)))
+    order = sorted(range(len(folders)), key=folders.__getitem__)
+    rows = sorted(enumerate(small.labels.tolist()), key=lambda row: folders[row[1]])  # As ImageFolder lists them.
+    files = {i: f"{folders[label]}/{i:0{digits}}.png" for i, label in rows}
+    notes, soft_labels, reordered = _statements(small), small.soft_labels, order != sorted(order)
+    if reordered:
+        notes.append(_reordering(", ".join(repr(small.classes[c]) for c in order)))
     with filling(path) as temporary:
-        for i, (png, label) in enumerate(zip(_pngs(small), small.labels.tolist(), strict=True)):
-            (temporary / folders[label]).mkdir(parents=True, exist_ok=True)
-            (temporary / folders[label] / f"{i:0{digits}}.png").write_bytes(png)
+        temporary.mkdir()
+        for label in small.labels.unique().tolist():
+            (temporary / folders[label]).mkdir()
+        for i, file in files.items():
+            (temporary / file).write_bytes(png_bytes(small.picture(i)))
         (temporary / CLASS_NAMES_FILE).write_text(json.dumps(dict(zip(folders, small.classes, strict=True)), indent=1))
+        if soft_labels is not None:
+            shares = [[file, *soft_labels[i, order].double().round(decimals=7).tolist()] for i, file in files.items()]
+            write_csv(temporary / SOFT_LABELS_FILE, [["file", *(small.classes[c] for c in order)], *shares])
+            notes.append(f"{SOFT_LABELS_FILE} has each image's probabilities, with the classes in the folders' order.")
+        if notes:
+            (temporary / "README.txt").write_text("\n\n".join(notes) + "\n", encoding="utf-8")
+    if reordered:
+        log.warning("%s", _reordering(first_few((small.classes[c] for c in order), 12)))
+    elif small.origin.folders is None and small.classes != sorted(small.classes):
+        log.warning(
+            "The folders keep the set's order of classes: %s. If its source was folders of these names, "
+            "ImageFolder numbers those in another order: %s.",
+            first_few(small.classes, 12),
+            first_few(sorted(small.classes), 12),
+        )
+    lost_labels = ["the learned labels"] if small.learned is not None and soft_labels is None else []
+    return [*_lost_to_8_bits(small), *lost_labels, *_lost_whitening(small)]
+
+
+def _reordering(listed: str) -> str:
+    return (
+        f"ImageFolder gives these folders the order that it gives the source's: {listed}. "
+        "That is not the order of the set's own labels."
+    )
+
+
+def _folder_names(small: DistilledSet) -> list[str]:
+    """A name for each class. Sorted, they are in the order of the source's folders, or else of the set's labels.
+
+    Classes keep their own names where that does it. If not, padded numbers give the order.
+    """
+    classes = small.classes
+    order = sorted(classes) if small.origin.folders else classes
+    distinct = len({name.casefold() for name in classes}) == len(classes)
+    if distinct and order == sorted(classes) and all(map(_is_safe, classes)):
+        return classes
+    place, digits = {name: i for i, name in enumerate(order)}, len(str(len(classes) - 1))
     return [
-        *_lost_to_8_bits(small),
-        *(["the learned labels"] if small.learned is not None else []),
-        *_lost_whitening(small),
+        f"{place[name]:0{digits}}_{re.sub(r'[^-0-9A-Za-z]+', '_', name)[:_LONGEST_NAME]}".rstrip("_")
+        for name in classes
     ]
 
 
-def _folder_name(index: int, name: str, classes: int) -> str:
-    """The padded number gives every tool the same order, and keeps `a` and `A` apart on any file system."""
-    return f"{index:0{len(str(classes - 1))}}_{re.sub(r'[^-0-9A-Za-z]+', '_', name)[:60]}".rstrip("_")
+def _is_safe(name: str) -> bool:
+    """Whether every system takes it as a folder's name, and it is not one of the export's other files."""
+    taken = is_junk(name) or _DEVICE.fullmatch(name) or name.lower().endswith((".json", ".csv", ".txt"))
+    return bool(_PLAIN_NAME.fullmatch(name)) and len(name) <= _LONGEST_NAME and not taken
 
 
 def card_path(path: Path) -> Path:
@@ -51,12 +118,18 @@ def write_parquet(small: DistilledSet, path: Path) -> list[str]:
     features = {"image": {"_type": "Image"}, "label": {"_type": "ClassLabel", "names": small.classes}}
     # datasets ignores the features of a column unless its Arrow type is exactly this.
     image_type = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
+    pngs = (png_bytes(small.picture(i)) for i in range(len(small)))
     columns = {
-        "image": pa.array([{"bytes": png, "path": None} for png in _pngs(small)], image_type),
+        "image": pa.array([{"bytes": png, "path": None} for png in pngs], image_type),
         "label": pa.array(small.labels.numpy(), pa.int64()),
         "targets": pa.array(list(small.targets.numpy()), pa.list_(pa.float32())),
     }
-    table = pa.table(columns, metadata={"huggingface": json.dumps({"info": {"features": features}})})
+    if small.soft_labels is not None:
+        columns["soft_labels"] = pa.array(list(small.soft_labels.numpy()), pa.list_(pa.float32()))
+    metadata = {"huggingface": json.dumps({"info": {"features": features}})}
+    if statements := _statements(small):  # The card may not travel with the file.
+        metadata["boildown"] = "\n".join(statements)
+    table = pa.table(columns, metadata=metadata)
     with atomic(path) as data, atomic(card_path(path)) as card:
         pq.write_table(table, data, row_group_size=1000)
         card.write_text(_card(small, path.name), encoding="utf-8")
@@ -71,10 +144,17 @@ def _yaml_text(text: str) -> str:
 def _card(small: DistilledSet, file_name: str) -> str:
     names = "\n".join(f"          '{i}': {_yaml_text(name)}" for i, name in enumerate(small.classes))
     channels, height, width = small.shape
-    guarantee = f"\n{in_words(small.privacy)}\n" if small.privacy else ""
+    statements = "".join(f"\n{statement}\n" for statement in _statements(small))
+    tag, title = "dataset-distillation", "A distilled dataset"
+    if small.real:
+        tag, title = "coreset", "A small dataset with real images"
+    soft_feature = soft_row = ""
+    if small.soft_labels is not None:
+        soft_feature = "  - {name: soft_labels, sequence: float32}\n"
+        soft_row = "| `soft_labels` | A probability for each class. Train on them with cross-entropy. |\n"
     return f"""---
 task_categories: [image-classification]
-tags: [dataset-distillation]
+tags: [{tag}]
 configs:
 - config_name: default
   data_files:
@@ -88,25 +168,21 @@ dataset_info:
         names:
 {names}
   - {{name: targets, sequence: float32}}
----
+{soft_feature}---
 
-# A distilled dataset
+# {title}
 
 {len(small)} {"colour" if channels == 3 else "grey"} images of {width} x {height} pixels in {len(small.classes)} \
 classes, made with boildown. Train on them, and test on real data.
-{guarantee}
+{statements}
 | Column | Content |
 |---|---|
 | `image` | 8-bit PNG |
 | `label` | Its class |
 | `targets` | Regression targets centred on zero, for a squared-error loss. They are not probabilities. |
-
+{soft_row}
 The source data's licence may apply: add it above as `license`. On the hub, name this file `README.md`.
 """
-
-
-def _pngs(small: DistilledSet) -> list[bytes]:
-    return [png_bytes(to_picture(image)) for image in small.on_unit_scale()]
 
 
 def _lost_whitening(small: DistilledSet) -> list[str]:

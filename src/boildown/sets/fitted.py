@@ -2,8 +2,9 @@
 
 import logging
 from contextlib import suppress
-from copy import copy
 from dataclasses import asdict
+
+from torch import Generator
 
 from boildown.core import tensorfile
 from boildown.core.errors import InputError
@@ -11,11 +12,14 @@ from boildown.core.files import cache_folder, digest
 from boildown.core.hardware import Hardware
 from boildown.core.task import NetworkFactory
 from boildown.networks.catalogue import ARCHITECTURES
+from boildown.ops.whitening import Whitening
 from boildown.sets.distilled import DistilledSet
 from boildown.training.classifier import Classifier
+from boildown.training.preparation import prepare
+from boildown.training.untrained import untrained_model
 
 log = logging.getLogger(__name__)
-_CACHE_VERSION = 1  # Raise it when a network or its training changes.
+_CACHE_VERSION = 2  # Raise it when a network or its training changes.
 
 
 def fitted(small: DistilledSet, network: str | NetworkFactory | None, seed: int, device: str) -> Classifier:
@@ -26,17 +30,21 @@ def fitted(small: DistilledSet, network: str | NetworkFactory | None, seed: int,
     hardware, whitening = Hardware.detect(device), {key: part.tolist() for key, part in small.whitening.items()}
     examples = small.digest(), small.labels.tolist(), small.pixel_range, whitening
     training = asdict(small.protocol), name, seed, hardware.device.type, hardware.bf16, _CACHE_VERSION
-    path = cache_folder("models") / f"{digest(examples, training)}.safetensors"
-    with suppress(InputError):
-        kept = tensorfile.read(path, "model", 1)
-        blank = copy(small)
-        blank.protocol = small.protocol.changed(steps=0, epochs=0, steps_by_size=False, schedule="constant")
-        model = blank.fit(network, teacher=False, seed=seed, device=device)
-        model.model.load_state_dict(kept["weights"])
-        model.temperature = kept["temperature"]
+    file = f"{digest(examples, training)}.safetensors"
+    with suppress(InputError, OSError):
+        kept, protocol = (
+            tensorfile.read(cache_folder("models") / file, "model", 1),
+            small.protocol.changed(network=name),
+        )
+        model = untrained_model(protocol, small.shape, len(small.classes), hardware, Generator(), {})
+        model.load_state_dict(kept["weights"])
         log.info("Using the network that an earlier call trained on this set.")
-        return model
-    model = small.fit(network, seed=seed, device=device)
-    weights = {key: part.cpu().contiguous() for key, part in model.model.state_dict().items()}
-    tensorfile.write(path, "model", 1, {"weights": weights, "temperature": model.temperature})
-    return model
+        preparation = prepare(protocol, Whitening(small.whitening), small.pixel_range, hardware, {})
+        return small.classifier(preparation, model, kept["temperature"])
+    trained = small.fit(network, seed=seed, device=device)
+    try:
+        kept = {"weights": trained.model.state_dict(), "temperature": trained.temperature}
+        tensorfile.write(cache_folder("models") / file, "model", 1, kept)
+    except (InputError, OSError) as error:
+        log.warning("The network could not be kept, so the next call will train it again. %s", error)
+    return trained

@@ -16,9 +16,9 @@ _LARGEST_CELL, _PAGE_WIDTH = 224, 1400  # Large pictures are shown larger while 
 _SOFTWARE = "boildown"
 
 
-def to_picture(image: Tensor) -> Image.Image:
-    """Clip and round a [C, H, W] image in [0, 1] to 8 bits."""
-    return Image.fromarray(to_levels(image).permute(1, 2, 0).squeeze(2).contiguous().numpy())
+def to_picture(image: Tensor, pixel_range: tuple[float, float] = (0, 1)) -> Image.Image:
+    """Clip and round a [C, H, W] image to 8 bits."""
+    return Image.fromarray(to_levels(image, pixel_range).permute(1, 2, 0).squeeze(2).contiguous().numpy())
 
 
 def png_bytes(picture: Image.Image) -> bytes:

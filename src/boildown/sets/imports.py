@@ -19,6 +19,7 @@ from boildown.data.limits import check_expansion
 from boildown.ops.whitening import Whitening
 from boildown.sets.distilled import DistilledSet
 from boildown.sets.origin import Origin
+from boildown.sets.storage import Storage
 from boildown.training.statistics import compact_whitening
 
 log = logging.getLogger(__name__)
@@ -90,14 +91,13 @@ class Imported:
         return DistilledSet(
             classes=list(data.classes),
             shape=data.shape,
-            form="pixels",
-            codes={"images": self._on_pixel_scale(data).contiguous()},
+            storage=Storage.of_pixels(self._on_pixel_scale(data).contiguous()),
             labels=labels,
             learned=learned,
             whitening=compact_whitening(data.train, whitening).state_dict(),
             pixel_range=data.corpus.pixel_range,
             protocol=self._protocol(Sizes(data.shape[0], classes, ipc), whitening, lr),
-            origin=Origin.of(data, classes),
+            origin=Origin.of(data, classes, fit="centre"),
             made_with=made | {"settings": {"whitening": whitening}},
         )
 

@@ -1,12 +1,11 @@
 """Whether a set's parts agree. A checksum shows damage, but not what was edited and saved again."""
 
-from __future__ import annotations
-
 import math
-from collections.abc import Container, Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Container, Iterator, Mapping, Sequence
+from typing import Any, get_args
 
 import torch
+from torch import Tensor
 
 from boildown.core.contracts import MOST_DECODERS
 from boildown.core.guarantee import is_sound
@@ -15,38 +14,28 @@ from boildown.data.limits import MAX_SIDE
 from boildown.forms import FORMS
 from boildown.ops.codec import Coded
 from boildown.ops.whitening import Whitening
+from boildown.sets.origin import Fit, Origin
 from boildown.sets.storage import Storage
-
-if TYPE_CHECKING:
-    from boildown.sets.distilled import DistilledSet
 
 MALFORMED = (LookupError, TypeError, ValueError, AttributeError, RuntimeError, ArithmeticError)
 Claims = Iterator[tuple[object, str]]
 _UNFIT_WHITENING = "its whitening does not fit its images"
+_NOT_FINITE = "it holds NaN or infinity"
 
 
 class Unsound(Exception):
     """The first thing that is wrong with a set."""
 
 
-def check_storage(storage: Storage, shape: Shape, most_bytes: float = math.inf) -> None:
-    """Nothing is decoded until this has found its size to be fair."""
-    _require(_storage_claims(storage, shape, most_bytes))
-
-
-def check_set(small: DistilledSet) -> None:
-    check_storage(Storage([small.as_piece()]), small.shape)
-    _require(_set_claims(small))
-
-
-def _require(claims: Claims) -> None:
+def require(claims: Claims) -> None:
     """Each claim relies on those before it."""
     for holds, problem in claims:
         if not holds:
             raise Unsound(problem)
 
 
-def _storage_claims(storage: Storage, shape: Shape, most_bytes: float) -> Claims:
+def storage_claims(storage: Storage, shape: Shape, most_bytes: float = math.inf) -> Claims:
+    """Nothing is decoded until these have found its size to be fair."""
     sides = len(shape) == 3 and all(isinstance(side, int) and 0 < side <= MAX_SIDE for side in shape)
     yield sides and shape[0] in (1, 3), f"its shape {list(shape)} is not grey or RGB of at most {MAX_SIDE} px"
     allowed: dict[str, Container[int]] = {"1": [1], "2": [2], "3": [3], "c": [shape[0]]}
@@ -73,26 +62,42 @@ def _storage_claims(storage: Storage, shape: Shape, most_bytes: float) -> Claims
     yield decoded <= most_bytes, f"it would unpack to {decoded:,} bytes, past the limit of {most_bytes:,} for its size"
 
 
-def _set_claims(small: DistilledSet) -> Claims:
-    classes, labels, shape, learned = small.classes, small.labels, small.shape, small.learned
+def label_claims(classes: list[str], labels: Tensor, learned: Tensor | None) -> Claims:
     named = isinstance(classes, list) and all(isinstance(name, str) for name in classes)
     yield named, "its class names are not a list of texts"
     yield labels.dtype == torch.int64 and labels.ndim == 1 and len(labels), "its labels are not a row of int64"
     yield labels.min() >= 0 and labels.max() < len(classes), f"its labels lie outside its {len(classes)} classes"
-    low, high = small.pixel_range
-    yield -math.inf < low < high < math.inf, "its range of pixels is empty"
-    wanted = {"mean": (shape[0], 1, 1), "std": (shape[0], 1, 1), "colours": (shape[0], shape[0]), "gains": shape}
-    yield all(part.shape == wanted[name] for name, part in small.whitening.items()), _UNFIT_WHITENING
-    images = small.images
-    yield images.shape == (len(labels), *shape) and images.dtype == torch.float32, "its images do not match its labels"
     if learned is not None:
         rows = learned.dtype == torch.float32 and learned.shape[1:] == (len(classes),) and len(learned)
         yield rows and len(labels) % len(learned) == 0, "its learned labels do not match its images and classes"
-    numbers = [images, *small.codes.values(), *small.whitening.values(), *([] if learned is None else [learned])]
-    yield all(tensor.isfinite().all() for tensor in numbers), "it holds NaN or infinity"
-    yield Whitening(small.whitening)(images[:1]).isfinite().all(), _UNFIT_WHITENING
-    ipc, thresholds = small.made_with.get("ipc"), small.origin.thresholds
-    yield "method" in small.made_with and isinstance(ipc, int) and ipc > 0, "it does not say how it was made"
-    yield thresholds is None or len(thresholds) == len(classes), "its hold-out does not match its classes"
-    yield all(len(point) == 2 for point in small.history), "its history is not one of steps and losses"
-    yield small.privacy is None or is_sound(small.privacy), "its privacy is not an epsilon, a delta and a unit"
+        yield learned.isfinite().all(), _NOT_FINITE
+
+
+def pixel_claims(
+    images: Tensor, count: int, shape: Shape, pixel_range: tuple[float, float], whitening: dict[str, Tensor]
+) -> Claims:
+    low, high = pixel_range
+    yield -math.inf < low < high < math.inf, "its range of pixels is empty"
+    wanted = {"mean": (shape[0], 1, 1), "std": (shape[0], 1, 1), "colours": (shape[0], shape[0]), "gains": shape}
+    yield all(part.shape == wanted[name] for name, part in whitening.items()), _UNFIT_WHITENING
+    yield images.shape == (count, *shape) and images.dtype == torch.float32, "its images do not match its labels"
+    yield all(tensor.isfinite().all() for tensor in (images, *whitening.values())), _NOT_FINITE
+    yield Whitening(whitening)(images[:1]).isfinite().all(), _UNFIT_WHITENING
+
+
+def origin_claims(origin: Origin, classes: int, channels: int) -> Claims:
+    yield origin.thresholds is None or len(origin.thresholds) == classes, "its hold-out does not match its classes"
+    yield origin.fit in get_args(Fit), "it does not say how its pictures were fitted to their size"
+    white, ends = origin.scale.white, origin.scale.ends
+    rising = ends is None or (len(ends) in (1, channels) and all(-math.inf < a < b < math.inf for a, b in ends))
+    yield 0 < white < math.inf and rising, "its scale is not one of pixels"
+
+
+def record_claims(
+    made_with: Mapping[str, Any], history: Sequence[tuple[int, float]], privacy: Mapping[str, Any] | None, real: bool
+) -> Claims:
+    ipc = made_with.get("ipc")
+    yield "method" in made_with and isinstance(ipc, int) and ipc > 0, "it does not say how it was made"
+    yield all(len(point) == 2 for point in history), "its history is not one of steps and losses"
+    yield privacy is None or is_sound(privacy), "its privacy is not an epsilon, a delta and a unit"
+    yield isinstance(real, bool), "it does not say whether it holds real images"

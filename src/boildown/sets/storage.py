@@ -55,6 +55,10 @@ class Storage:
     pieces: Sequence[Piece]
     order: Tensor | None = None  # Of merged pieces' images.
 
+    @staticmethod
+    def of_pixels(images: Tensor) -> "Storage":
+        return Storage([Piece("pixels", {"images": images})])
+
     @property
     def stored_values(self) -> int:
         return sum(math.prod(code.shape) for piece in self.pieces for code in piece.codes.values())
@@ -65,10 +69,7 @@ class Storage:
 
     def fields(self, shape: Shape) -> dict[str, Any]:
         """Those of a `DistilledSet` that follow from its storage."""
-        if self.order is not None:
-            return {"form": "pixels", "codes": {"images": self.images(shape)}, "rounded": False, "storage": self}
-        piece = self.pieces[0]
-        return {"form": piece.form, "codes": piece.values(), "rounded": bool(piece.rounded), "storage": self}
+        return {"storage": self}
 
     def content(self) -> dict[str, Any]:
         if self.order is None:

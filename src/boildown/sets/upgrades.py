@@ -5,6 +5,9 @@ from typing import Any
 
 from boildown.core.protocol import Protocol, is_backbone, probe
 from boildown.core.recipe import Recipe
+from boildown.data.rescaling import SourceScale
+
+_SELECTORS = ("random", "herding", "kcenter", "kmeans", "ntk-coreset", "lightweight-coreset")  # Of formats 1 and 2.
 
 
 def from_format_1(content: dict[str, Any]) -> dict[str, Any]:
@@ -22,4 +25,13 @@ def from_format_1(content: dict[str, Any]) -> dict[str, Any]:
     if "preset" in made:  # The protocol has taken the place of the setting that chose a recipe.
         made["settings"].pop("recipe", None)
         made |= {"protocol": protocol.name, "changed": [key for key in made["changed"] if key != "recipe"]}
-    return content | {"protocol": asdict(protocol), "rounded": None, "privacy": None}
+    return from_format_2(content | {"protocol": asdict(protocol), "rounded": None, "privacy": None})
+
+
+def from_format_2(content: dict[str, Any]) -> dict[str, Any]:
+    """Pictures were cut from the centre, and `plain` took as many updates for any size."""
+    made, protocol = content["made_with"], content["protocol"]
+    if protocol["name"] == "plain":
+        protocol["recipe"]["steps_grow"] = True
+    content["origin"] |= {"fit": "centre", "scale": asdict(SourceScale.inferred(content["pixel_range"]))}
+    return content | {"real": any(part.get("method") in _SELECTORS for part in made.get("parts", [made]))}

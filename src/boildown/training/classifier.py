@@ -13,12 +13,12 @@ from boildown.core.display import public
 from boildown.core.errors import InputError
 from boildown.core.files import PathLike, atomic, claim_output
 from boildown.core.progress import announce
-from boildown.core.task import Shape
 from boildown.data import loose, pictures
 from boildown.networks.heads import Headless
 from boildown.networks.network import Network
 from boildown.training.model import Model
 from boildown.training.preparation import Backbone, Preparation
+from boildown.training.tracing import traced
 
 _BATCH_VALUES = 1 << 21
 
@@ -27,17 +27,11 @@ class Classifier(nn.Module):
     """Called on [n, C, H, W] images of the set's shape and scale, it gives [n, classes] scores."""
 
     def __init__(
-        self,
-        preparation: Preparation,
-        model: Model,
-        classes: list[str],
-        shape: Shape,
-        pixel_range: tuple[float, float],
-        temperature: float,
+        self, preparation: Preparation, model: Model, classes: list[str], reading: loose.Reading, temperature: float
     ) -> None:
         super().__init__()
         self.preparation, self.model, self.classes = preparation, model, list(classes)
-        self.shape, self.pixel_range = shape, pixel_range
+        self.reading, self.shape, self.pixel_range = reading, reading.shape, reading.pixel_range
         self.temperature = temperature  # Probabilities are the softmax of the scores over this.
         model.network.requires_grad_(True)
         for module in self.modules():
@@ -67,9 +61,7 @@ class Classifier(nn.Module):
         try:
             self.eval()
             with pictures.own_pixel_limit():
-                while batch := [
-                    loose.as_trained_on(one, self.shape, self.pixel_range) for one in islice(waiting, each)
-                ]:
+                while batch := [self.reading.read(one) for one in islice(waiting, each)]:
                     rows.append((self(torch.stack(batch)) / self.temperature).softmax(1).float())
                     announce("Predicting", None, f"{sum(map(len, rows)):,} images")
         finally:
@@ -96,14 +88,8 @@ class Classifier(nn.Module):
     @public
     def save(self, path: PathLike, *, overwrite: bool = True) -> None:
         """Write a .pt2 file for the CPU that `torch.export.load` opens without boildown, for batches of any length."""
-        target, model = claim_output(path, overwrite, ".pt2"), copy.deepcopy(self).cpu().eval()
-        example = torch.zeros(2, *self.shape)
-        for weight in (*model.parameters(), *model.buffers()):  # The file's writer expects the usual order.
-            weight.data = weight.data.contiguous()
-        model(example)  # Whatever is built on first use is built now.
-        program = torch.export.export(model, (example,), dynamic_shapes=({0: torch.export.Dim("batch")},))
-        for node in program.graph.nodes:
-            node.meta.pop("stack_trace", None)  # It holds paths of this machine.
+        target = claim_output(path, overwrite, ".pt2")
+        program = traced(copy.deepcopy(self).cpu().eval(), self.shape)
         about = {name: getattr(self, name) for name in ("classes", "shape", "pixel_range", "temperature")}
         with atomic(target) as temporary, temporary.open("wb") as file:
             torch.export.save(program, file, extra_files={"about.json": json.dumps(about)})
