@@ -37,11 +37,6 @@ def made_from(kind, rows=slice(None)):
     return boildown.load("s.safetensors")
 
 
-def reader(small):
-    small.protocol = small.protocol.shortened(1, len(small)).changed(network="mlp")
-    return small.fit().reading.read
-
-
 def wanted(kind):
     """What reading gives, with the rows in order."""
     return next(boildown.read((KINDS[kind], LABELS), test=(KINDS[kind], LABELS)).train.chunks())
@@ -51,7 +46,7 @@ def wanted(kind):
     ("source", "later"), [*SAME, *((one, other) for one in ("normalised", "centred") for other in ("bytes", "unit"))]
 )
 def test_a_later_image_gets_the_values_that_it_would_have_had_in_the_source(source, later):
-    read, values = reader(made_from(source)), wanted(source)
+    read, values = made_from(source).reading.read, wanted(source)
     torch.testing.assert_close(torch.stack([read(image) for image in KINDS[later]]), values, atol=1e-5, rtol=0)
     torch.testing.assert_close(read(values[0]), values[0])
 
@@ -60,7 +55,7 @@ def test_a_later_image_gets_the_values_that_it_would_have_had_in_the_source(sour
 def test_what_cannot_be_brought_to_the_scale_is_refused_everywhere(source, later):
     small = made_from(source)
     with pytest.raises(boildown.InputError, match="not the set's scale"):
-        reader(small)(KINDS[later][0])
+        small.reading.read(KINDS[later][0])
     with pytest.raises(boildown.InputError, match="not the set's scale"):
         data_for(small, (KINDS[later][::2], LABELS[::2]), test=(KINDS[later][1::2, ::-1], LABELS[1::2]))
     with pytest.raises(boildown.InputError, match="one scale"):
@@ -85,10 +80,15 @@ def test_a_normalised_set_is_not_scored_or_merged_on_another_normalisation(later
 
 def test_a_dark_image_or_a_hot_pixel_does_not_change_how_an_image_is_read():
     dark = np.minimum(KINDS["levels"][0], 6)
-    assert float(reader(made_from("levels"))(dark).max()) == pytest.approx(6 / 255)
-    hot, read = KINDS["12-bit"][0].copy(), reader(made_from("12-bit"))
+    assert float(made_from("levels").reading.read(dark).max()) == pytest.approx(6 / 255)
+    hot, read = KINDS["12-bit"][0].copy(), made_from("12-bit").reading.read
     hot[3, 3] = 65535
     assert torch.equal(read(hot)[:, 4:], wanted("12-bit")[0, :, 4:]) and read(hot).max() < 0.1
+
+
+def test_a_set_of_dim_pictures_takes_a_bright_one():
+    small = boildown.distill((UNIT / 4, LABELS), method="random", check=False)
+    torch.testing.assert_close(small.reading.read(BYTES[0]), wanted("bytes")[0])
 
 
 def test_a_model_from_normalised_tensors_answers_for_files():

@@ -42,7 +42,9 @@ def predict(
     from boildown.sets.fitted import fitted
 
     found = image_files([files] if isinstance(files, str | os.PathLike) else files)
-    model = fitted(as_set(set), network, seed, device)
+    small = as_set(set)
+    small.reading.read(found[0])  # Images on another scale are refused before the wait.
+    model = fitted(small, network, seed, device)
     rows: list[Prediction] = [
         {"file": str(file), "class": model.classes[row.argmax()], "probability": float(row.max())}
         for file, row in zip(found, model.predict_proba(found), strict=True)

@@ -68,7 +68,8 @@ class Reading:
         name = picture.name if isinstance(picture, Encoded) else "An image"
         if isinstance(picture, np.ndarray):
             picture = self.scale.as_prepared(picture)
-        pixels = with_channels(pictures.to_array(picture, self.shape[1:], self.crop)[None], self.shape[0])[0]
+        with pictures.own_pixel_limit():
+            pixels = with_channels(pictures.to_array(picture, self.shape[1:], self.crop)[None], self.shape[0])[0]
         if not np.isfinite(pixels).all():
             raise InputError(f"{name} holds NaN or infinity. Replace those values.")
         return torch.from_numpy(self.scale.applied(pixels, self.pixel_range, name))
@@ -114,7 +115,8 @@ def _in_folder(folder: Path) -> list[Path]:
     reasons = dict.fromkeys(listing.files.keys() - images, "files that are not images")
     with pictures.own_pixel_limit():
         unreadable = [file for file in images if not pictures.looks_like_image(listing.path(file))]
-    reasons |= no_examples(images, listing) | dict.fromkeys(sets_in(listing), "boildown's own files")
+    companions, _ = no_examples(images, listing)
+    reasons |= companions | dict.fromkeys(sets_in(listing), "boildown's own files")
     reasons |= dict.fromkeys(unreadable, "images that are empty, damaged or of a format that cannot be read")
     reasons |= dict.fromkeys(listing.broken, "links that lead nowhere")
     left = defaultdict(list)

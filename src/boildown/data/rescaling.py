@@ -14,7 +14,7 @@ from boildown.data.scale import ALIKE, FEW, most_strays, sample_of, usual_range
 Range = tuple[float, float]
 _SAMPLE_VALUES = 1 << 22
 _UNIT = ((0.0, 1.0),)
-REMEDY = "Prepare later images as the set's were: with the same transform, and the same bit depth."
+_REMEDY = "Prepare later images as the set's were: with the same transform, and the same bit depth."
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class SourceScale:
             divisor = self._divisor(pixels.dtype, (float(rest[0]), float(rest[-1])), pixel_range)
         if divisor is None:
             raise self._refusal(name, (float(pixels.min()), float(pixels.max())), pixel_range)
-        return (pixels.astype(np.float32) / np.float32(divisor)).clip(*_reach(pixel_range))
+        return (pixels.astype(np.float32) / np.float32(divisor)).clip(*self._reach(pixel_range))
 
     def applied_to_data(self, corpus: Corpus, pixel_range: Range) -> Corpus:
         """A whole dataset on this scale. Its range is widened to hold the set's."""
@@ -91,7 +91,7 @@ class SourceScale:
             divisors = [65535.0 if self.ordinary else self.white]
         else:
             divisors = [1.0, 255.0, 65535.0] if self.ordinary else [1.0, self.white]
-        least, most = _reach(pixel_range)
+        least, most = self._reach(pixel_range)
         for divisor in divisors:
             low, high = found[0] / divisor, found[1] / divisor
             # A depth that the source did not have must show itself: 12 bits of 16 would read as black.
@@ -101,10 +101,17 @@ class SourceScale:
                 return divisor
         return None
 
+    def _reach(self, pixel_range: Range) -> Range:
+        """The values that a later image may have. Ordinary pictures may be brighter or darker than all of the set's."""
+        low, high = pixel_range
+        if self.ordinary and self.white <= 255 and high >= 1 / 8:
+            low, high = min(0.0, low), max(1.0, high)
+        return low - (high - low) / 2, high + (high - low) / 2
+
     def _refusal(self, name: str, found: Range, pixel_range: Range) -> InputError:
         return InputError(
             f"{name} has pixel values from {found[0]:.4g} to {found[1]:.4g}, which is not the set's scale: it was made "
-            f"from {self.in_words(pixel_range)}. {REMEDY}"
+            f"from {self.in_words(pixel_range)}. {_REMEDY}"
         )
 
     def in_words(self, pixel_range: Range) -> str:
@@ -133,12 +140,6 @@ def _signed(pixel_range: Range) -> bool:
 def _within_unit(pixel_range: Range) -> bool:
     """Resampling may overshoot a little."""
     return not _signed(pixel_range) and pixel_range[1] <= 1.5
-
-
-def _reach(pixel_range: Range) -> Range:
-    """The values that a later image may have."""
-    low, high = pixel_range
-    return low - (high - low) / 2, high + (high - low) / 2
 
 
 def _are_levels(values: np.ndarray) -> bool:

@@ -120,6 +120,11 @@ class DistilledSet(Dataset[tuple[Any, int]]):
     def sizes(self) -> Sizes:
         return Sizes(self.shape[0], len(self.classes), self.made_with["ipc"])
 
+    @property
+    def reading(self) -> Reading:
+        """How its own images were read, which is how later ones must be."""
+        return Reading(self.shape, self.pixel_range, self.origin.scale, crop=self.origin.fit == "centre")
+
     def __len__(self) -> int:
         return len(self.labels)
 
@@ -190,12 +195,7 @@ class DistilledSet(Dataset[tuple[Any, int]]):
             model = train(student, lessons(train(self.protocol, note="the teacher"), examples, protocol, rng))
         else:
             model = train(protocol)
-        return self.classifier(preparation, model, temperature(model, examples))
-
-    def classifier(self, preparation: Preparation, model: Model, temperature: float) -> Classifier:
-        """A model that reads images as the set's own were read."""
-        reading = Reading(self.shape, self.pixel_range, self.origin.scale, crop=self.origin.fit == "centre")
-        return Classifier(preparation, model, self.classes, reading, temperature)
+        return Classifier(preparation, model, self.classes, self.reading, temperature(model, examples))
 
     @public
     def save(self, path: PathLike, *, overwrite: bool = True) -> None:

@@ -90,14 +90,15 @@ def _folder_names(small: DistilledSet) -> list[str]:
     Classes keep their own names where that does it. If not, padded numbers give the order.
     """
     classes = small.classes
-    order = sorted(classes) if small.origin.folders else classes
+    by_name = sorted(range(len(classes)), key=classes.__getitem__)
+    order = by_name if small.origin.folders else list(range(len(classes)))
     distinct = len({name.casefold() for name in classes}) == len(classes)
-    if distinct and order == sorted(classes) and all(map(_is_safe, classes)):
+    if distinct and order == by_name and all(map(_is_safe, classes)):
         return classes
-    place, digits = {name: i for i, name in enumerate(order)}, len(str(len(classes) - 1))
+    place, digits = {c: i for i, c in enumerate(order)}, len(str(len(classes) - 1))
     return [
-        f"{place[name]:0{digits}}_{re.sub(r'[^-0-9A-Za-z]+', '_', name)[:_LONGEST_NAME]}".rstrip("_")
-        for name in classes
+        f"{place[c]:0{digits}}_{re.sub(r'[^-0-9A-Za-z]+', '_', name)[:_LONGEST_NAME]}".rstrip("_")
+        for c, name in enumerate(classes)
     ]
 
 

@@ -40,7 +40,7 @@ def fitted(small: DistilledSet, network: str | NetworkFactory | None, seed: int,
         model.load_state_dict(kept["weights"])
         log.info("Using the network that an earlier call trained on this set.")
         preparation = prepare(protocol, Whitening(small.whitening), small.pixel_range, hardware, {})
-        return small.classifier(preparation, model, kept["temperature"])
+        return Classifier(preparation, model, small.classes, small.reading, kept["temperature"])
     trained = small.fit(network, seed=seed, device=device)
     try:
         kept = {"weights": trained.model.state_dict(), "temperature": trained.temperature}

@@ -13,7 +13,7 @@ from boildown.core.display import public
 from boildown.core.errors import InputError
 from boildown.core.files import PathLike, atomic, claim_output
 from boildown.core.progress import announce
-from boildown.data import loose, pictures
+from boildown.data import loose
 from boildown.networks.heads import Headless
 from boildown.networks.network import Network
 from boildown.training.model import Model
@@ -60,10 +60,9 @@ class Classifier(nn.Module):
         training, each = self.training, max(1, _BATCH_VALUES // math.prod(self.shape))
         try:
             self.eval()
-            with pictures.own_pixel_limit():
-                while batch := [self.reading.read(one) for one in islice(waiting, each)]:
-                    rows.append((self(torch.stack(batch)) / self.temperature).softmax(1).float())
-                    announce("Predicting", None, f"{sum(map(len, rows)):,} images")
+            while batch := [self.reading.read(one) for one in islice(waiting, each)]:
+                rows.append((self(torch.stack(batch)) / self.temperature).softmax(1).float())
+                announce("Predicting", None, f"{sum(map(len, rows)):,} images")
         finally:
             self.train(training)
         return torch.cat(rows).numpy()
