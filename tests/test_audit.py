@@ -19,6 +19,7 @@ from boildown.apps.lookalikes import Lookalikes, near_copies
 from boildown.core.protocol import Protocol
 from boildown.forms import FORMS
 from boildown.ops.roc import judged, roc_summary, wilson
+from boildown.sets.storage import Storage
 
 
 @pytest.fixture(scope="module")
@@ -37,7 +38,7 @@ def brief(monkeypatch):
 def holding(small, images):
     """The set, with its first images replaced by uint8 ones."""
     planted = torch.from_numpy(images).permute(0, 3, 1, 2) / 255
-    return replace(small, codes={"images": torch.cat([planted, small.images[len(images) :]])})
+    return replace(small, storage=Storage.of_pixels(torch.cat([planted, small.images[len(images) :]])))
 
 
 @given(st.integers(0, 1000), st.integers(1, 300), st.integers(1, 300))

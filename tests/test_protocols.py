@@ -23,6 +23,7 @@ from boildown.forms import FORMS
 from boildown.networks.batchnorm import NormalisedConv
 from boildown.networks.catalogue import build_network
 from boildown.ops.augment import augment
+from boildown.sets.storage import Storage
 from boildown.training.model import train_model
 from boildown.training.trainer import Trainer
 
@@ -120,7 +121,9 @@ def test_new_classes_are_made_for_their_memorys_protocol(whitened):
 
 
 def test_plain_scores_a_set_as_its_files_would_hold_it(whitened, toy, hurried):
-    as_files = replace(whitened, codes={"images": (whitened.images.clamp(0, 1) * 255).round() / 255}, learned=None)
+    as_files = replace(
+        whitened, storage=Storage.of_pixels((whitened.images.clamp(0, 1) * 255).round() / 255), learned=None
+    )
     scorer = scoring.Scorer.of(toy, PLAIN, CPU, 0, {})
     ours, theirs = (small.batch(scorer.preparation, PLAIN) for small in (whitened, as_files))
     assert torch.equal(ours.x, theirs.x) and torch.equal(ours.target, theirs.target)

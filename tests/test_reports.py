@@ -16,7 +16,10 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import boildown
 from boildown.engine.history import History
 from boildown.engine.starts import starts_again
-from boildown.evaluation.scoring import Scorer
+from boildown.evaluation import scoring
+from boildown.pages.reports import reproducing_command
+from boildown.sets.record import RunRecord
+from boildown.sets.storage import Storage
 
 NAMES = ["<b>x</b>", "$\\frac{$", "=1+1", "猫", "</span><script>document.title='ran'</script>"]
 BROWSER = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
@@ -119,10 +122,52 @@ def test_the_ceiling_the_ranking_measures_and_cached_baselines(whitened, toy, mo
     assert mine["network"] == "own:own" and first["full"]["mean"] > 0.9
     assert first["hard_label_recovery"] == first["full"]["mean"] - hard["mean"]
     assert first["improvement_over_random"] == first["mean"] - first["random"]["mean"]
-    trained, run = [], Scorer._run
-    monkeypatch.setattr(Scorer, "_run", lambda *arguments: trained.append(arguments[-1]) or run(*arguments))
-    assert boildown.evaluate(small, toy, network="mlp", **options)["results"] == [first]
-    assert set(trained) == {"the set"}
+    assert first["kept"] == first["mean"] / first["full"]["mean"]
+    trained, train = [], scoring.train_model
+    monkeypatch.setattr(scoring, "train_model", lambda how, *rest: trained.append(how) or train(how, *rest))
+    assert boildown.evaluate(small, toy, network=["mlp", own], **options)["results"] == [first, mine]
+    assert {how.recipe.network for how in trained} == {"own:own"}
+
+
+def test_the_default_ceiling_is_plains_own_training_and_later_verdicts_know_it(monkeypatch, hurried):
+    data, trained, train = boildown.read(patterns([200, 200], seed=7), test=patterns([9, 9])), [], scoring.train_model
+    monkeypatch.setattr(scoring, "train_model", lambda *given: trained.append(given[0].recipe) or train(*given))
+    first, second = (boildown.distill(data, ipc=ipc, steps=0, network="cnn", check=False) for ipc in (1, 2))
+    assert "keeps" not in boildown.evaluate(first, data, runs=1)["verdict"]
+    full = boildown.evaluate(first, data, runs=1, baseline=False, full_epochs=None)["results"][0]["full"]
+    assert (trained[-1].updates(400), full["epochs"]) == (1000, 125)
+    assert f"of the {full['mean']:.1%} that all" in boildown.evaluate(second, data, runs=1, seed=3)["verdict"]
+    assert "keeps" not in boildown.evaluate(second, data, runs=1, flip=not second.protocol.recipe.flip)["verdict"]
+
+
+def test_cached_scores_follow_a_sets_pixels(small, toy, hurried):
+    blank = replace(small, storage=Storage.of_pixels(torch.zeros_like(small.images)))
+    scores = [boildown.evaluate(one, toy, network="cnn", runs=1, baseline=False) for one in (small, blank)]
+    assert scores[0]["overall"]["mean"] > 0.5 > scores[1]["overall"]["mean"]
+
+
+def test_scores_need_no_cache(small, toy, hurried, monkeypatch):
+    Path("file").touch()
+    monkeypatch.setenv("BOILDOWN_CACHE", "file")
+    assert "draws" in boildown.report(small, "page.html", data=toy, network="mlp")["verdict"]
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"flip": False, "soft_labels": True}, "--no-flip --soft-labels"),
+        ({"flip": True, "soft_labels": False}, "--flip"),
+    ],
+)
+def test_switches_in_the_reported_command(small, monkeypatch, options, words):
+    monkeypatch.setattr(RunRecord, "options", lambda _: options)
+    assert f"8x8 {words} --steps" in reproducing_command(small.run, small.shape)
+
+
+def test_the_report_says_when_a_set_holds_real_images(small):
+    for real in (False, True):
+        boildown.report(replace(small, real=real), "page.html", overwrite=True)
+        assert ("holds real images" in Path("page.html").read_text()) == real
 
 
 def test_compare_carries_on_past_a_failure_and_skips_finished_cells(hurried):

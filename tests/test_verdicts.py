@@ -1,61 +1,138 @@
+import re
+from dataclasses import replace
+
 import numpy as np
 import pytest
+import torch
 from samples import patterns
+from scipy.special import ndtri
 
 import boildown
-from boildown.core.verdict import Spread, judge
+from boildown.api import assessing
+from boildown.core.verdict import Spread, judge, margin
 from boildown.evaluation import scores
+from boildown.evaluation.scoring import Scorer
 
 
-def score(mean, balanced=None, runs=3):
-    return {"mean": mean, "balanced": mean if balanced is None else balanced, "runs": runs}
+def split_of(*counts):
+    return boildown.read(patterns([9] * len(counts)), test=patterns(list(counts), seed=1)).test
 
 
 @pytest.mark.parametrize(
-    ("ours", "spread", "pictures", "outcome", "words"),
+    ("ours", "luck", "outcome", "words"),
     [
-        (0.8, Spread(1e-4, 4), 500, "better", "30.0 points better"),
-        (0.2, Spread(1e-4, 4), 500, "worse", "30.0 points worse"),
-        (0.59, Spread(1e-4, 4), 20, "unclear", "unclear whether this set"),
-        (0.8, Spread(0.04, 4), 10**6, "unclear", "luck alone can give 49.2"),  # 2.132 x 0.2 x sqrt(4/3)
-        (0.9, Spread(0, 0), 10**6, "unclear", "so few runs"),
+        (0.8, 0.1, "better", "30.0 points better"),
+        (0.2, 0.1, "worse", "30.0 points worse"),
+        (0.59, 0.1, "unclear", "unclear whether this set"),
+        (0.9, margin(Spread(0, 0)), "unclear", "so few runs"),
     ],
 )
-def test_three_outcomes(ours, spread, pictures, outcome, words):
-    found = judge(score(ours), score(0.5), spread, [10**6] * 2, [pictures] * 2)
-    assert found["outcome"] == outcome and words in found["verdict"]
+def test_three_outcomes(ours, luck, outcome, words):
+    found = judge(ours, 0.5, 2, 3, luck, "mean")
+    assert found["outcome"] == outcome and words in found["verdict"] and "beats 2 of 3 draws" in found["verdict"]
 
 
 def test_unequal_classes_are_judged_by_balanced_accuracy():
-    found = judge(score(0.95, 0.847), score(0.808, 0.851), Spread(1e-4, 4), [2000, 100], [2000, 100])
-    assert found["outcome"] == "unclear" and "84.7% balanced accuracy against 85.1%" in found["verdict"]
+    ours = {"mean": 0.95, "balanced": 0.847, "runs": 1}
+    random = {"mean": 0.808, "balanced": 0.85, "runs": 3, "balanced_accuracies": [0.84, 0.85, 0.86]}
+    found = scores.judge_runs(ours, random, [random], split_of(40, 10))
+    assert found["outcome"] == "unclear" and "84.7% balanced accuracy against 85.0%" in found["verdict"]
+    assert "beats 1 of 3 draws" in found["verdict"]
 
 
 def test_spread_is_measured_about_each_trainings_own_mean():
     assert Spread.within([[1.0, 3.0], [10.0, 12.0, 14.0], [7.0]]) == (pytest.approx(10 / 3), 3)
 
 
-@pytest.mark.parametrize(("luck", "draws"), [(0.0, 5), (0.03, 4), (0.1, 9)])
-def test_with_no_true_gain_a_set_is_seldom_called_better(luck, draws):
-    random, outcomes = np.random.default_rng(0), []
-    for _ in range(2000):
-        ours, *others = random.binomial(400, random.normal(0.5, luck, 1 + draws).clip(0, 1)) / 400
-        found = judge(score(ours), score(np.mean(others), runs=draws), Spread.within([others]), [200] * 2, [200] * 2)
-        outcomes.append(found["outcome"])
-    assert outcomes.count("better") <= 100 and outcomes.count("worse") <= 100
+class SimulatedScorer:
+    """Images differ in difficulty, and a network is right where its skill and a whim of its own outweigh that."""
+
+    def __init__(self, test, rng, skills, luck):
+        self.test, self.rng, self.skills, self.luck = test, rng, skills, luck
+        self.difficulty, self.known = rng.normal(0, 0.7**0.5, len(test)), {}
+
+    def answers(self, runs):
+        for kind, number in (run for run in runs if run not in self.known):
+            skill = self.skills[kind] + self.rng.normal(0, self.luck if kind == "random" else 0)
+            right = skill + self.rng.normal(0, 0.3**0.5, len(self.test)) > self.difficulty
+            self.known[kind, number] = torch.where(torch.from_numpy(right), self.test.labels, -1)
+        return [self.known[run] for run in runs]
+
+
+def simulated_outcome(scorer):
+    """The two looks that a linear head gets."""
+    for draws in (5, assessing._MORE_HEAD_DRAWS):
+        runs = scorer.answers([("set", 0)]), scorer.answers([("random", i) for i in range(draws)])
+        ours, random = (scores.summarise(some, scorer.test) for some in runs)
+        ours["paired_variance"] = scores.paired_variance(*runs, scorer.test)
+        if (outcome := scores.judge_runs(ours, random, [random], scorer.test, own=Spread(0))["outcome"]) != "unclear":
+            break
+    return outcome
+
+
+@pytest.mark.parametrize(("random", "luck"), [(0.8, 0.0), (0.8, 0.3), (0.6, 0.15)])
+def test_ten_points_on_150_images_win_four_times_in_five_and_no_gain_under_once_in_twenty(random, luck):
+    test, rng = split_of(50, 50, 50), np.random.default_rng(0)
+
+    def share_better(gain, trials):
+        skills = {"set": ndtri(random + gain), "random": ndtri(random) * (1 + luck**2) ** 0.5}
+        return np.mean([simulated_outcome(SimulatedScorer(test, rng, skills, luck)) == "better" for _ in range(trials)])
+
+    assert share_better(0.1, 200) >= 0.8 and share_better(0, 1000) < 0.05
+
+
+def test_frames_of_one_clip_count_as_one_picture():
+    test = split_of(10, 10)
+    ours, random = [test.labels], [test.labels.where(torch.arange(20) >= 4, -1)]
+    assert scores.paired_variance(ours, random, test) == pytest.approx(4 / 20**2)
+    test.groups = torch.arange(20) // 4
+    assert scores.paired_variance(ours, random, test) == pytest.approx(4**2 / 20**2)
 
 
 def test_scores_and_confusion_by_hand():
-    test = boildown.read(patterns([9, 9]), test=patterns([4, 1], seed=1)).test
-    runs = [[[0, 0, 3], [0, 1, 1], [1, 1, 1]], [[0, 0, 4], [1, -1, 1]]]
+    test = split_of(4, 1)
+    runs = torch.tensor([[0, 0, 1, 0, 1], [0, 0, 0, 0, -1]])[:, test.labels.argsort(stable=True).argsort()].unbind()
     found = scores.summarise(runs, test)
     assert (found["accuracies"], found["balanced_accuracies"]) == ([0.8, 0.8], [0.875, 0.5])
-    assert found["per_class"] == {"0": 0.875, "1": 0.5} and scores.confusion(runs, 2) == [[3.5, 0.5], [0, 0.5]]
+    assert found["per_class"] == {"0": 0.875, "1": 0.5} and scores.confusion(runs, test) == [[3.5, 0.5], [0, 0.5]]
 
 
 def test_the_check_says_when_real_images_win():
     check = boildown.distill("digits", ipc=5, steps=0, init="noise", network="mlp").summary["check"]
     assert check["outcome"] == "worse" and "picked by kmeans score higher" in check["verdict"]
+
+
+def test_a_private_set_is_not_set_beside_real_picks(hurried):
+    toy = boildown.read(patterns([30] * 3), test=patterns([9] * 3, seed=1))
+    small = boildown.distill(toy, ipc=1, steps=0, init="noise", network="mlp", check=False)
+    private = replace(small, privacy={"epsilon": 1.0, "delta": 1e-5, "unit": "image"})
+    told = ["Real images" in boildown.evaluate(one, toy, runs=1)["verdict"] for one in (small, private)]
+    assert told == [True, False]
+
+
+def test_every_figure_of_a_verdict_is_in_the_table_above_it(command, toy_file, hurried):
+    made = command("distill", toy_file, "-o", "set.safetensors", "--ipc", 1, "--steps", 0, "--init", "noise")
+    scored = command("evaluate", "set.safetensors", toy_file, "--runs", 2, "--full-epochs", 9)
+    reported = command("report", "set.safetensors", "--data", toy_file, "-o", "page.html")
+    assert "keeps" in scored and "With vgg it keeps" in reported
+    for text in (made, scored, reported):
+        verdict = next(line for line in text.splitlines() if "average random subset" in line)
+        figures = re.findall(r"\d+\.\d%?|\d+ of \d+", verdict)
+        assert len(figures) > 3 and all(figure in text.partition(verdict)[0] for figure in figures)
+
+
+def test_a_verdict_in_doubt_gets_more_draws_and_a_clear_one_does_not(monkeypatch):
+    def scripted(scorer, run):
+        test, shares = scorer.data.test, [0.95] if run.note == "the set" else draws
+        return test.labels.where(torch.arange(len(test)) < shares[run.number % len(shares)] * len(test), -1)
+
+    monkeypatch.setattr(Scorer, "_answered", scripted)
+    data = boildown.read(patterns([9] * 3), test=patterns([50] * 3, seed=1))
+    small, found = boildown.distill(data, ipc=1, steps=0, network="mlp", check=False), []
+    for draws in ([0.7, 0.94, 0.8, 0.9], [0.5, 0.52]):  # noqa: B007
+        result = boildown.evaluate(small, data, runs=3)
+        found.append((result["outcome"], result["overall"]["beaten"], result["verdict"].startswith("With mlp, this")))
+    assert found == [("better", 12, True), ("better", 3, True)]
 
 
 def test_a_copy_of_the_training_split_is_refused_as_test_data_before_the_run():

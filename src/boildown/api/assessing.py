@@ -3,28 +3,31 @@
 import logging
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from boildown.core.hardware import Hardware
-from boildown.core.protocol import BACKBONE_PREFIX, WITNESSES, Protocol, is_backbone
+from boildown.core.protocol import BACKBONES, WITNESSES, Protocol, is_backbone
 from boildown.core.task import NetworkFactory, Task
+from boildown.core.verdict import Spread, margin
 from boildown.data.dataset import Data
 from boildown.engine.starts import Starts
-from boildown.evaluation.scores import judge_runs, pooled, spread_of
-from boildown.evaluation.scoring import Scorer, real_sizes
+from boildown.evaluation.figures import figures_of, full_verdict
+from boildown.evaluation.scores import draws_beaten, judge_runs, paired_variance, pooled, spread_of
+from boildown.evaluation.scoring import Run, Scorer, SoftLabels, real_sizes
 from boildown.networks.hub import Unavailable
 from boildown.networks.pretrained import is_from_folder, require
 from boildown.sets.distilled import DistilledSet
 
 log = logging.getLogger(__name__)
-# Degrees of freedom for measuring the spread of random subsets: at first, and then if the verdict is still in doubt.
-_DEGREES = (3, 9)
+_LEAST_DEGREES = 3  # Of freedom, for measuring the spread of random subsets.
 _BRIEF_UPDATES = 50  # For the further draws that supply them.
-_CEILING_IMAGES, _CEILING_EPOCHS = 150_000, 30  # The default ceiling sees the fewer of these.
+# Over all networks, at a second look: draws, draws for linear heads, and the closing check's runs on the set.
+_MORE_DRAWS, _MORE_HEAD_DRAWS, _MORE_RUNS = 12, 30, 4
 
 
 def scored_networks(protocol: Protocol) -> list[Protocol]:
@@ -47,57 +50,130 @@ def _selector(protocol: Protocol) -> str:
 
 
 @dataclass(frozen=True)
+class _Contest:
+    """One network, and what it is trained on beside the set."""
+
+    protocol: Protocol
+    scorer: Scorer
+    picks: Tensor | None
+
+
+@dataclass(frozen=True)
 class Assessment:
     small: DistilledSet
     data: Data
     hardware: Hardware
     seed: int
     factories: Mapping[str, NetworkFactory]
-    thrifty: bool = False  # Whether the selector's picks train the first network alone.
+    # Whether the selector's picks train the first network alone, and the set gets more runs only if in doubt.
+    thrifty: bool = False
 
     def of(self, protocols: Sequence[Protocol], runs: int, draws: int, full_epochs: int | None = 0) -> dict[str, Any]:
         """One result for each protocol, which has one network, and their mean.
 
         Args:
-            draws: Random subsets for each network. With none there is no baseline, and so no verdict.
-            full_epochs: For the ceiling. None chooses them, for the first network alone.
+            draws: Random subsets for each network, at first. With none there is no baseline, and so no verdict.
+            full_epochs: For the ceiling. None trains the first network alone, for the default length. With 0, a
+                ceiling is given only if it is known already.
         """
-        results: list[dict[str, Any]] = []
+        contests, soft = self._contests(protocols, bool(draws)), self._soft_labels() if draws else None
+        found = self._look(contests, soft, runs, [draws] * len(contests), full_epochs)
+        if draws and self._more_could_settle(found, protocols[0]):
+            judged, heads = found["overall"]["networks"], protocols[0].backbone
+            more = max(draws, math.ceil((_MORE_HEAD_DRAWS if heads else _MORE_DRAWS) / len(judged)))
+            each = [more if protocol.recipe.network in judged else draws for protocol in protocols]
+            runs = math.ceil(_MORE_RUNS / len(judged)) if self.thrifty and not heads else runs
+            found = self._look(contests, soft, runs, each, full_epochs)
+        return found
+
+    def _more_could_settle(self, found: Mapping[str, Any], protocol: Protocol) -> bool:
+        """Whether trainings are short, and only their luck, not the test split's, leaves the verdict unclear."""
+        ours, measure = found["overall"], found["judged_by"]
+        beyond_test = abs(ours[measure] - ours["random"][measure]) > margin(Spread(ours["paired_variance"]))
+        return found["outcome"] == "unclear" and beyond_test and protocol.abridged(len(self.small)) == protocol
+
+    def _contests(self, protocols: Sequence[Protocol], baseline: bool) -> list[_Contest]:
+        contests: list[_Contest] = []
         scorers: dict[str | None, Scorer] = {}
         selections: dict[str | None, Tensor] = {}
         for protocol in protocols:
             if protocol.backbone not in scorers:
                 scorers[protocol.backbone] = Scorer.of(self.data, protocol, self.hardware, self.seed, self.factories)
             scorer, guide = scorers[protocol.backbone], self._guide(protocol, protocols)
-            if draws and guide.backbone not in selections:
+            if baseline and guide.backbone not in selections:
                 selections[guide.backbone] = self._picks(scorer, guide)
-            picks = None if self.thrifty and results and not protocol.backbone else selections.get(guide.backbone)
-            result: dict[str, Any] = {"network": protocol.recipe.network, "protocol": protocol.name}
-            result |= scorer.score_set(self.small, protocol, runs)
-            result["random"] = scorer.score_random(self.small, protocol, draws) if draws else None
-            note = f"picks of {_selector(protocol)}"
-            result["selector"] = None if picks is None else scorer.score_real([picks], protocol, note, self.small)
-            epochs = self._ceiling_epochs(protocol) if full_epochs is None and not results else full_epochs or 0
-            results.append(result | self._ranking(scorer, protocol, result, epochs))
-        found = {"results": results, "test_images": len(self.data.test), "overall": pooled(results)}
-        return found | (self._judged(results, scorers[protocols[0].backbone], protocols[0]) if draws else {})
+            picks = None if self.thrifty and contests and not protocol.backbone else selections.get(guide.backbone)
+            contests.append(_Contest(protocol, scorer, picks))
+        return contests
 
-    def _ranking(self, scorer: Scorer, protocol: Protocol, score: dict[str, Any], epochs: int) -> dict[str, Any]:
-        """The ceiling, and DD-Ranking's two measures."""
-        full, hard = scorer.score_full(protocol, epochs) if epochs else None, score
-        if full and self.small.learned is not None and not protocol.hard_labels:
-            hard = scorer.score_set(self.small, replace(protocol, hard_labels=True), score["runs"])
+    def _soft_labels(self) -> SoftLabels | None:
+        return None
+
+    def _runs(self, contest: _Contest, soft: SoftLabels | None, runs: int, draws: int) -> dict[str, list[Run]]:
+        small, scorer, protocol = self.small, contest.scorer, contest.protocol
+        picks = [] if contest.picks is None else [contest.picks]
         return {
-            "full": full,
-            "improvement_over_random": score["random"] and score["mean"] - score["random"]["mean"],
-            "hard_label_recovery": full and full["mean"] - hard["mean"],
+            "set": scorer.runs_on_set(small, protocol, runs),
+            "random": scorer.runs_on_random(small, protocol, draws, soft),
+            "hard_random": scorer.runs_on_random(small, protocol, draws) if soft else [],
+            "selector": scorer.runs_on_real(picks, protocol, f"picks of {_selector(protocol)}", small, soft),
         }
 
-    def _ceiling_epochs(self, protocol: Protocol) -> int:
-        """Enough to level off roughly, and never fewer updates than the set gets."""
-        images, recipe = len(self.data.train), protocol.recipe
-        least = recipe.updates(len(self.small)) / math.ceil(images / recipe.batch)
-        return math.ceil(max(least, min(_CEILING_EPOCHS, _CEILING_IMAGES / images)))
+    def _look(
+        self,
+        contests: Sequence[_Contest],
+        soft: SoftLabels | None,
+        runs: int,
+        draws: Sequence[int],
+        full_epochs: int | None,
+    ) -> dict[str, Any]:
+        plans = [
+            (contest, self._runs(contest, soft, runs, count)) for contest, count in zip(contests, draws, strict=True)
+        ]
+        for _, group in groupby(plans, lambda plan: plan[0].protocol.backbone):  # These share a scorer.
+            together = list(group)
+            together[0][0].scorer.answers([run for _, kinds in together for some in kinds.values() for run in some])
+        results: list[dict[str, Any]] = []
+        for contest, kinds in plans:
+            scorer, protocol = contest.scorer, contest.protocol
+            result: dict[str, Any] = {"network": protocol.recipe.network, "protocol": protocol.name}
+            result |= scorer.score_set(self.small, protocol, runs)
+            result |= {kind: scorer.score(some) if some else None for kind, some in kinds.items() if kind != "set"}
+            results.append(result | self._ranking(contest, result, full_epochs if full_epochs or not results else 0))
+        names = self._judged_networks([result["network"] for result in results])
+        judged = [result for result in results if result["network"] in names]
+        overall = pooled(judged) | {"networks": names, "first": results[0]["mean"]}
+        found = {"results": results, "test_images": len(self.data.test), "overall": overall}
+        if not any(draws):
+            return found
+        plans = [plan for plan in plans if plan[0].protocol.recipe.network in names]
+        ours, random = (
+            [answers for contest, kinds in plans for answers in contest.scorer.answers(kinds[kind])]
+            for kind in ("set", "random")
+        )
+        overall["paired_variance"] = paired_variance(ours, random, self.data.test)
+        return found | self._verdict(results, judged, overall, plans[0][0])
+
+    def _judged_networks(self, scored: list[str]) -> list[str]:
+        """Whoever named a model will use that one, so the verdict leaves out the one that was added to it."""
+        recipe = self.small.protocol.recipe
+        named = [name for name in scored if name in recipe.networks]
+        added = [name for name in scored if name not in named]
+        return named if named and recipe.network != BACKBONES and set(added) <= set(WITNESSES) else scored
+
+    def _ranking(self, contest: _Contest, score: Mapping[str, Any], epochs: int | None) -> dict[str, Any]:
+        """The ceiling, the share of it that is kept, and DD-Ranking's two measures."""
+        scorer, protocol = contest.scorer, contest.protocol
+        full = scorer.known_full(protocol) if epochs == 0 else scorer.score_full(protocol, epochs)
+        hard = score if epochs != 0 else None
+        if hard and self.small.learned is not None and not protocol.hard_labels:
+            hard = scorer.score_set(self.small, protocol.with_hard_labels(), score["runs"])
+        return {
+            "full": full,
+            "kept": score["mean"] / full["mean"] if full and full["mean"] else None,
+            "improvement_over_random": score["random"] and score["mean"] - score["random"]["mean"],
+            "hard_label_recovery": full["mean"] - hard["mean"] if full and hard else None,
+        }
 
     def _guide(self, protocol: Protocol, protocols: Sequence[Protocol]) -> Protocol:
         """Whose features the selector compares. Like the set, it gets the models that the set was made with."""
@@ -123,28 +199,22 @@ class Assessment:
         picks = starts.selected(_selector(protocol), max(sizes)).indices
         return torch.cat([picks[train.labels[picks] == c][:size] for c, size in enumerate(sizes)])
 
-    def _judged(self, results: list[dict[str, Any]], scorer: Scorer, protocol: Protocol) -> dict[str, Any]:
-        test, repeats = self.data.test, [result["random"] for result in results]
-        ours, random, both = pooled(results), pooled(repeats), [result for result in results if result["selector"]]
-        selector = pooled([result["selector"] for result in both])
-        selector |= {"name": _selector(protocol), "networks": [result["network"] for result in both]}
-        brief = protocol.abridged(len(self.small)).shortened(_BRIEF_UPDATES, len(self.small))
-        known = spread_of(repeats, test).degrees
-        for degrees in _DEGREES:
-            further = [scorer.score_random(self.small, brief, 1 + degrees - known)] if known < degrees else []
-            if (judged := judge_runs(ours, random, repeats + further, test))["outcome"] != "unclear":
-                break
-        picked, own = (score[judged["judged_by"]] for score in (selector, pooled(both)))
-        if picked > own:
-            judged["verdict"] += (
-                f" Real images picked by {selector['name']} score higher than the set: {picked:.1%} against {own:.1%}, "
-                f"with {', '.join(selector['networks'])}."
-            )
-        for result in results if self.small.protocol.backbone else ():
-            if is_backbone(name := result["network"]) and name not in self.small.protocol.recipe.networks:
-                scores = [score[judged["judged_by"]] for score in (result, result["selector"], result["random"])]
-                judged["verdict"] += (
-                    " On {}, which distilling did not use, the set gets {:.1%}, picks of herding {:.1%} and random "
-                    "photos {:.1%}.".format(name.removeprefix(BACKBONE_PREFIX), *scores)
-                )
-        return judged | {"overall": ours | {"random": random, "selector": selector}}
+    def _verdict(
+        self, results: list[dict[str, Any]], judged: list[dict[str, Any]], overall: dict[str, Any], first: _Contest
+    ) -> dict[str, Any]:
+        small, test, repeats = self.small, self.data.test, [result["random"] for result in judged]
+        picked = [result for result in judged if result["selector"]]
+        selector = pooled([result["selector"] for result in picked])
+        selector |= {"name": _selector(first.protocol), "networks": [result["network"] for result in picked]}
+        overall = overall | {"random": pooled(repeats), "selector": selector}
+        overall["hard_random"] = judged[0]["hard_random"] and pooled([result["hard_random"] for result in judged])
+        overall["beaten"] = sum(draws_beaten(result, result["random"], test) for result in judged)
+        if (lacking := _LEAST_DEGREES - int(spread_of(repeats, test).degrees)) > 0:
+            brief = first.protocol.abridged(len(small)).shortened(_BRIEF_UPDATES, len(small))
+            repeats = [*repeats, first.scorer.score_random(small, brief, 1 + lacking)]
+        # A linear head has no luck of its own.
+        own = Spread(0.0) if all(is_backbone(result["network"]) for result in judged) else spread_of(judged, test)
+        found = judge_runs(overall, overall["random"], repeats, test, own=own)
+        figures = figures_of(results, judged, test, private=bool(small.privacy))
+        verdict = full_verdict(found["verdict"], figures, overall["networks"], selector["name"], small.protocol)
+        return found | {"verdict": verdict, "figures": figures, "overall": overall}

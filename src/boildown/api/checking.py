@@ -14,7 +14,7 @@ from boildown.core.task import Task
 from boildown.data.dataset import Data
 from boildown.engine.run import Outcome
 from boildown.evaluation.pairing import MOST_OVERLAP, check_overlap
-from boildown.evaluation.scores import summarise, tally
+from boildown.evaluation.scores import answers_of, summarise
 from boildown.sets.distilled import DistilledSet
 
 log = logging.getLogger(__name__)
@@ -48,7 +48,7 @@ def check_outcome(outcome: Outcome, data: Data, task: Task) -> dict[str, Any] | 
     draws = math.ceil(_CHEAP_DRAWS / len(networks)) if cheap else 1
     found = Assessment(small, data, task.hardware, task.seed, task.factories, thrifty=True).of(networks, 1, draws)
     ours, random, selector = found["overall"], found["overall"]["random"], found["overall"]["selector"]
-    result = {key: found[key] for key in ("test_images", "verdict", "outcome", "judged_by")} | {
+    result = {key: found[key] for key in ("test_images", "verdict", "outcome", "judged_by", "figures")} | {
         "protocol": protocol.name,
         "networks": [network.recipe.network for network in networks],
         "mirrored": protocol.recipe.flip,
@@ -71,7 +71,7 @@ def check_outcome(outcome: Outcome, data: Data, task: Task) -> dict[str, Any] | 
         for one in found["results"]
     }
     if outcome.kernel_predictor:
-        result["kernel"] = summarise([tally(outcome.kernel_predictor, test.chunks(), test)], test)["mean"]
+        result["kernel"] = summarise([answers_of(outcome.kernel_predictor, test.chunks())], test)["mean"]
     return result
 
 

@@ -51,7 +51,7 @@ def evaluate(
         network: One or several architectures to train in place of the protocol's own.
         baseline: Also score random subsets and a selector's picks of the same storage, under the same training.
         full_epochs: Also train on all the data for this many epochs, for the ceiling and hard-label recovery.
-            None chooses a number.
+            None trains the first network for the default length. With 0, only a ceiling in the cache is given.
         flip: Whether augmentation mirrors images. By default the protocol decides.
     """
     data = described(data, label_column, group_column, split_column, classes)

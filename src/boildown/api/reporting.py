@@ -27,7 +27,7 @@ def report(
     data: Any = None,
     protocol: str | None = None,
     network: str | NetworkFactory | Sequence[str | NetworkFactory] | None = None,
-    runs: int = 3,
+    runs: int = 1,
     full_epochs: int | None = None,
     test: Any = None,
     label_column: str | None = None,
@@ -40,7 +40,8 @@ def report(
 ) -> results.Report:
     """Write one offline HTML page about a set. With `data` it is scored first, as by `evaluate`.
 
-    The ceiling is one network trained on all the data for `full_epochs`: by default a few, and with 0 none.
+    The ceiling is one network trained on all the data for `full_epochs`. By default `plain` trains it as it
+    would any set of that size. With 0 it is shown only if it is known already.
 
     If the set has been audited on this machine, the page has those findings too. A private set's page holds
     neither scores nor findings: they are only returned.

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, Literal, NotRequired, Required, TypedDict, TypeVar, cast
 
-from boildown.core.summary import Measure, Outcome, Privacy
+from boildown.core.summary import Figures, Measure, Outcome, Privacy
 
 T = TypeVar("T")
 Setting = bool | int | float | str
@@ -58,8 +58,10 @@ class NetworkScore(Score):
     protocol: str
     confusion: list[list[float]] | None
     random: Score | None
+    hard_random: Score | None
     selector: Score | None
     full: Ceiling | None
+    kept: float | None
     improvement_over_random: float | None
     hard_label_recovery: float | None
 
@@ -70,7 +72,14 @@ class SelectorScore(Score):
 
 
 class Overall(Score):
+    """The mean of the `networks` that the verdict is on."""
+
+    networks: list[str]
+    first: float  # The first network's accuracy, to set beside its ceiling.
+    beaten: NotRequired[int]
+    paired_variance: NotRequired[float]  # Of the gap to random, over test splits of this size.
     random: NotRequired[Score]
+    hard_random: NotRequired[Score | None]
     selector: NotRequired[SelectorScore]
 
 
@@ -86,6 +95,7 @@ class Evaluation(TypedDict):
     results: list[NetworkScore]
     overall: Overall
     test_images: int
+    figures: NotRequired[list[Figures]]
     verdict: NotRequired[str]
     outcome: NotRequired[Outcome]
     judged_by: NotRequired[Measure]
@@ -188,6 +198,7 @@ class Report(TypedDict):
     audit: Audit | None
     results: NotRequired[list[NetworkScore]]
     overall: NotRequired[Overall]
+    figures: NotRequired[list[Figures]]
     test_images: NotRequired[int]
     outcome: NotRequired[Outcome]
     judged_by: NotRequired[Measure]
@@ -203,6 +214,9 @@ class Row(Score):
     seeds: int
     random: Score
     selector: Score
+    first: NotRequired[float]
+    beaten: NotRequired[int]
+    paired_variance: NotRequired[float]
     seconds: float
     stored_values: int
 

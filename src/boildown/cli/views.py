@@ -6,6 +6,7 @@ from boildown.cli.text import say, table
 from boildown.core.findings import attack_tables
 from boildown.core.guarantee import in_words
 from boildown.core.progress import clock
+from boildown.core.verdict import figure_table
 
 Result = dict[str, Any]
 
@@ -19,21 +20,17 @@ def distilled(result: Result) -> None:
         if result["check"]:
             say("The scores below come from the data without noise, so keep them to yourself.")
     if check := result["check"]:
-        rows = [
-            ("this set", f"{check['accuracy']:.1%}", f"{check['balanced']:.1%}"),
-            ("a random subset", f"{check['random']:.1%}", f"{check['random_balanced']:.1%}"),
-        ]
-        alone = f", {check['selector_networks'][0]} alone" * (check["selector_networks"] != check["networks"])
-        scores = f"{check['selector_accuracy']:.1%}", f"{check['selector_balanced']:.1%}"
-        picks = f"picks of {check['selector']}{alone}", *scores
-        rows += [picks, *([("this set, by its kernel", f"{check['kernel']:.1%}", "")] if "kernel" in check else [])]
-        table(("Trained on", "Accuracy", "Balanced"), rows)
+        table(*figure_table(check["figures"], check["judged_by"], check["selector"]))
         say(check["verdict"])
-        networks = ("the mean of " if len(check["networks"]) > 1 else "") + ", ".join(check["networks"])
+        if "kernel" in check:
+            say(f"By the kernel that it was fitted to, the set's accuracy is {check['kernel']:.1%}.")
         training = f"{'a shortened' if check['shortened'] else 'the'} {check['protocol']} protocol"
         if check["protocol"] != "pretrained":
             training += f", {'with' if check['mirrored'] else 'without'} mirroring"
-        say(f"That is {networks} under {training}, on {check['test_images']:,} test images. For more, use evaluate.")
+        say(
+            f"That is under {training}, on {check['test_images']:,} test images. Each draw is a random subset. "
+            "For more, use evaluate."
+        )
 
 
 def predicted(result: Result) -> None:
@@ -52,43 +49,48 @@ def _score(score: Result | None) -> tuple[str, str]:
 
 
 def evaluated(result: Result) -> None:
-    entries = result["results"]
-    rows = [(entry["network"], *_score(entry), *_score(entry["random"])) for entry in entries]
-    overall = result["overall"]
-    rows += [("(mean)", *_score(overall), *_score(overall.get("random")))] if len(entries) > 1 else []
-    table(("Network", "Accuracy", "Balanced", "Random subset", "Balanced"), rows)
+    entries, overall = result["results"], result["overall"]
+    rows = [(entry["network"], *_score(entry)) for entry in entries]
+    if len(overall["networks"]) == len(entries) > 1:
+        rows.append(("(mean)", *_score(overall)))
+    table(("Network", "Accuracy", "Balanced"), rows)
     for entry in entries:
-        if entry["full"]:
-            gaps = f"hard-label recovery {100 * entry['hard_label_recovery']:.1f} points"
-            say(f"{entry['network']} on all the data: {entry['full']['mean']:.1%}; {gaps}.")
+        if entry["kept"] is not None and "verdict" not in result:
+            share = f"{entry['kept']:.1%} of the {entry['full']['mean']:.1%}"
+            say(f"With {entry['network']} it keeps {share} that all the data gives.")
+        if entry["hard_label_recovery"] is not None:
+            say(f"Hard-label recovery with {entry['network']}: {100 * entry['hard_label_recovery']:.1f} points.")
     first = entries[0]
     worst = sorted(overall["per_class"].items(), key=lambda item: item[1])[:3]
     say(f"Weakest classes: {', '.join(f'{name} {share:.1%}' for name, share in worst)}.")
     say(f"Protocol {first['protocol']}; runs: {first['runs']}; test images: {result['test_images']:,}.")
     if "verdict" in result:
-        say(f"Real images picked by {overall['selector']['name']}: {overall['selector']['mean']:.1%}.")
+        _figures(result)
         say(result["verdict"])
 
 
+def _figures(evaluation: Result) -> None:
+    table(*figure_table(evaluation["figures"], evaluation["judged_by"], evaluation["overall"]["selector"]["name"]))
+
+
 def compared(result: Result) -> None:
-    rows = [
-        (
-            row["method"],
-            row["form"],
-            row["ipc"] or f"{row['bytes']:,}",
-            *_score(row),
-            _score(row["random"])[0],
-            f"{row['seconds']:.0f}",
+    measure, rows = result.get("judged_by", "mean"), []
+    for row in result["results"]:
+        ours, random = row[measure], row["random"][measure]
+        scores = (
+            _score(row)[0] if measure == "mean" else f"{ours:.1%}",
+            f"{random:.1%}",
+            f"{100 * (ours - random):+.1f}",
         )
-        for row in result["results"]
-    ]
-    table(
-        ("Method", "Form", "ipc" if result["ipc"] else "Bytes", "Accuracy", "Balanced", "Random subset", "Seconds"),
-        rows,
-        numbers_from=2,
-    )
-    if result["full"]:
-        say(f"All the data gives {result['full']['mean']:.1%}.")
+        beaten = f"{row['beaten']} of {row['random']['runs']}" if "beaten" in row else ""
+        size = row["ipc"] or f"{row['bytes']:,}"
+        rows.append((row["method"], row["form"], size, *scores, beaten, f"{row['seconds']:.0f}"))
+    header = "Method", "Form", "ipc" if result["ipc"] else "Bytes", "Accuracy" if measure == "mean" else "Balanced"
+    table((*header, "Random", "Gain", "Beaten", "Seconds"), rows, numbers_from=2)
+    if full := result["full"]:
+        say(f"All the data gives {full['mean']:.1%} with the first network.")
+        if full["mean"] and "first" in (best := result["results"][0]):
+            say(f"With that network, the best set keeps {best['first'] / full['mean']:.1%} of it.")
     for cell in result["cells"]:
         if cell["error"]:
             say(f"{cell['name']} failed: {cell['error']}")
@@ -127,6 +129,8 @@ def audited(result: Result) -> None:
 
 
 def reported(result: Result) -> None:
+    if "figures" in result:
+        _figures(result)
     say(result["verdict"])
     say(f"Wrote {result['path']}.")
 

@@ -36,18 +36,30 @@ class Protocol:
         """The frozen model that turns pixels into what the first network sees, if there is one."""
         return self.recipe.networks[0] if is_backbone(self.recipe.network) else None
 
+    @property
+    def soft_labels(self) -> bool:
+        return self.recipe.loss == "soft-ce" and not self.hard_labels
+
     def changed(self, **recipe: Any) -> "Protocol":
         return replace(self, recipe=replace(self.recipe, **recipe))
 
     def with_network(self, network: str, fallback: "Protocol") -> "Protocol":
         """Swap the network and keep the rest. A backbone brings its own training, and `fallback` takes that away."""
         if is_backbone(network):
-            return pretrained(network)
-        return (fallback if self.backbone else self).changed(network=network)
+            return pretrained(network).with_labels_of(self)
+        return (fallback.with_labels_of(self) if self.backbone else self).changed(network=network)
 
     def with_soft_labels(self) -> "Protocol":
         """Cross-entropy on each image's row of probabilities, in place of its class."""
         return replace(self.changed(loss="soft-ce"), hard_labels=False)
+
+    def with_hard_labels(self) -> "Protocol":
+        """The same training on classes alone."""
+        return replace(self.changed(loss="ce") if self.recipe.loss == "soft-ce" else self, hard_labels=True)
+
+    def with_labels_of(self, other: "Protocol") -> "Protocol":
+        """Use the soft labels of a set made for `other`. Squared error on the targets does so already."""
+        return self.with_soft_labels() if other.soft_labels and self.hard_labels else self
 
     def each_network(self) -> list["Protocol"]:
         return [self.changed(network=name) for name in self.recipe.networks]

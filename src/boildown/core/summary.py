@@ -18,6 +18,20 @@ class NetworkCheck(TypedDict):
     selector: float | None
 
 
+class Figures(TypedDict):
+    """One network's scores, or their mean, in the measure that the verdict is judged by."""
+
+    network: str
+    accuracy: float
+    random: float  # The mean of the draws, which have the same kind of labels as the set.
+    draws: int
+    beaten: int  # Draws that score below the set.
+    hard_random: float | None  # For a set with soft labels, the draws without them.
+    selector: float | None
+    full: float | None  # On all the data.
+    kept: float | None  # `accuracy` over `full`.
+
+
 class Check(TypedDict):
     verdict: str
     outcome: Outcome
@@ -36,6 +50,7 @@ class Check(TypedDict):
     selector_accuracy: float
     selector_balanced: float
     by_network: dict[str, NetworkCheck]
+    figures: list[Figures]
     kernel: NotRequired[float]
 
 

@@ -1,73 +1,97 @@
-"""Whether a set beats a random subset: the outcome, and a sentence that says it."""
+"""Whether a set beats the average random subset: the outcome, a sentence that says it, and the table behind that."""
 
 import math
 import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-Score = Mapping[str, Any]  # Has `mean` and `balanced`.
+from boildown.core.summary import Figures, Measure
+
 _UNEQUAL = 1.5  # The largest test class over the smallest, from which plain accuracy flatters.
-_CONFIDENCE = 0.95  # One-sided, so a set with no true gain is called better one time in twenty at most.
+_CONFIDENCE = 0.975  # One-sided, for each of two looks, so that false claims stay under one in twenty.
 
 
 class Spread(NamedTuple):
-    """How much the score of one network on one random subset varies."""
+    """How much a score varies by luck."""
 
     variance: float
-    degrees: int  # Of freedom behind that estimate; 0 if there is none.
+    degrees: float = math.inf  # Of freedom behind that estimate; 0 if there is none.
 
     @staticmethod
     def within(groups: Sequence[Sequence[float]]) -> "Spread":
-        """Each group holds repeats of one training, on different subsets."""
+        """Each group holds repeats of one training."""
         degrees = sum(len(group) - 1 for group in groups if group)
         squares = sum(len(group) * statistics.pvariance(group) for group in groups if group)
         return Spread(squares / max(1, degrees), degrees)
 
+    def of_mean(self, runs: int) -> "Spread":
+        return Spread(self.variance / runs, self.degrees)
 
-def measure_for(test_counts: Sequence[int]) -> str:
+
+def measure_for(test_counts: Sequence[int]) -> Measure:
     """The key of a score to judge by."""
     present = [count for count in test_counts if count]
     return "balanced" if max(present) > _UNEQUAL * min(present) else "mean"
 
 
+def margin(*luck: Spread) -> float:
+    """The largest gap that these independent kinds of luck can explain."""
+    from scipy.special import stdtrit  # Late, as most commands never need it.
+
+    if not all(spread.degrees for spread in luck):
+        return math.inf
+    return math.hypot(*(stdtrit(min(degrees, 1e9), _CONFIDENCE) * math.sqrt(variance) for variance, degrees in luck))
+
+
 def judge(
-    ours: Score,
-    random: Score,
-    spread: Spread,
-    test_counts: Sequence[int],
-    test_pictures: Sequence[int],
-    subject: str = "This set",
+    ours: float, random: float, beaten: int, draws: int, margin: float, measure: Measure, subject: str = "This set"
 ) -> dict[str, str]:
-    """Return `outcome`, `verdict` and `judged_by`.
-
-    The gap counts if the luck of a draw and of the test split cannot explain it.
-
-    Args:
-        random: Averaged over `random["runs"]` draws. The set counts as one more draw, however many networks it trained.
-        test_counts: Test images in each class.
-        test_pictures: How many different pictures those are.
-    """
-    measure = measure_for(test_counts)
-    gap, present = ours[measure] - random[measure], [count for count in test_pictures if count]
-    size = len(present) ** 2 / sum(1 / count for count in present) if measure == "balanced" else sum(present)
-    sampling = sum(score[measure] * (1 - score[measure]) for score in (ours, random)) / size
-    luck = spread.variance * (1 + 1 / random["runs"])
-    margin = math.inf
-    if spread.degrees:
-        margin = math.hypot(_t(spread.degrees) * math.sqrt(luck), _t(math.inf) * math.sqrt(sampling))
-    kind = " balanced accuracy" if measure == "balanced" else ""
-    figures = f"{ours[measure]:.1%}{kind} against {random[measure]:.1%} for a random subset of the same storage"
+    """Return `outcome`, `verdict` and `judged_by`. `random` is the mean of `draws` random subsets."""
+    gap, kind = ours - random, " balanced accuracy" if measure == "balanced" else ""
+    figures = f"{ours:.1%}{kind} against {random:.1%} for the average random subset of the same storage"
     if abs(gap) > margin:
         outcome = "better" if gap > 0 else "worse"
         sentence = f"{subject} is {100 * abs(gap):.1f} points {outcome} than random: {figures}."
     else:
-        outcome, lowered = "unclear", subject[0].lower() + subject[1:]
-        doubt = f"luck alone can give {100 * margin:.1f} points" if margin < 1 else "so few runs cannot rule out luck"
-        sentence = f"It is unclear whether {lowered} beats random: {figures}, and {doubt}."
-    return {"outcome": outcome, "verdict": sentence, "judged_by": measure}
+        outcome = "unclear"
+        doubt = "luck could explain that gap" if margin < math.inf else "so few runs cannot rule out luck"
+        sentence = f"It is unclear whether {uncapitalised(subject)} beats random: {figures}, and {doubt}."
+    return {"outcome": outcome, "verdict": f"{sentence} It beats {beaten} of {draws} draws.", "judged_by": measure}
 
 
-def _t(degrees: float) -> float:
-    from scipy.special import stdtrit  # Late, as most commands never need it.
+def uncapitalised(text: str) -> str:
+    return text[0].lower() + text[1:]
 
-    return float(stdtrit(min(degrees, 1e9), _CONFIDENCE))
+
+def short_name(network: str) -> str:
+    """Without where it comes from."""
+    return network.rpartition(":")[2].rpartition("/")[2]
+
+
+def figure_table(
+    figures: Sequence[Figures], measure: Measure, selector: str
+) -> tuple[tuple[str, ...], list[tuple[str, ...]]]:
+    """The header and rows that hold every figure of a verdict, with a column for each network."""
+    soft = any(column["hard_random"] is not None for column in figures)
+    lines = {
+        "This set": "{accuracy:.1%}",
+        "Random subset, soft labels" if soft else "Random subset": "{random:.1%}",
+        "Gain in points": "{gain:+.1f}",
+        "Draws beaten": "{beaten} of {draws}",
+        "Random subset, hard labels": "{hard_random:.1%}",
+        f"Picks of {selector}": "{selector:.1%}",
+        "All the data": "{full:.1%}",
+        "Share of that kept": "{kept:.1%}",
+    }
+    rows = [(title, *(_cell(template, column) for column in figures)) for title, template in lines.items()]
+    corner = "Balanced accuracy" if measure == "balanced" else "Accuracy"
+    return (corner, *(short_name(column["network"]) for column in figures)), [row for row in rows if any(row[1:])]
+
+
+def _cell(template: str, column: Mapping[str, Any]) -> str:
+    """It is empty where the figure is not known."""
+    known = {name: value for name, value in column.items() if value is not None}
+    try:
+        return template.format(**known, gain=100 * (column["accuracy"] - column["random"]))
+    except KeyError:
+        return ""

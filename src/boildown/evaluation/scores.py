@@ -7,42 +7,40 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from boildown.core.verdict import Spread, judge, measure_for
+from boildown.core.summary import Measure
+from boildown.core.verdict import Spread, judge, margin, measure_for
 from boildown.data.dataset import Split
 
-Tally = list[list[int]]  # Rows of a true class, an answer and how often it was given. The answer -1 is NaN.
+Score = Mapping[str, Any]
 _MOST_CONFUSED_CLASSES = 100
+_LEAST_DEGREES = 2  # With fewer, a set's own runs say too little about their spread.
 
 
 @torch.no_grad()
-def tally(predict: Callable[[Tensor], Tensor], chunks: Iterable[Tensor], test: Split) -> Tally:
+def answers_of(predict: Callable[[Tensor], Tensor], chunks: Iterable[Tensor]) -> Tensor:
+    """The class that each image is given, or -1 where its scores are NaN."""
     scores = (predict(chunk) for chunk in chunks)
-    answers = torch.cat([part.argmax(1).masked_fill(part.isnan().any(1), -1).cpu() for part in scores])
-    pairs, counts = torch.stack([test.labels, answers], dim=1).unique(dim=0, return_counts=True)
-    return torch.cat([pairs, counts[:, None]], dim=1).tolist()
+    return torch.cat([part.argmax(1).masked_fill(part.isnan().any(1), -1).cpu() for part in scores])
 
 
-def summarise(runs: Sequence[Tally], test: Split) -> dict[str, Any]:
-    """Mean and spread of accuracy. Balanced accuracy averages the classes that the test split has."""
-    counts = {c: len(rows) for c, rows in enumerate(test.members) if len(rows)}
-    correct = [dict.fromkeys(counts, 0) | {true: n for true, answer, n in run if true == answer} for run in runs]
-    accuracies = [sum(right.values()) / len(test) for right in correct]
-    balanced = [statistics.fmean(right[c] / counts[c] for c in counts) for right in correct]
-    per_class = {test.classes[c]: statistics.fmean(right[c] for right in correct) / counts[c] for c in counts}
-    return _from_runs(accuracies, balanced) | {"per_class": per_class}
+def summarise(runs: Sequence[Tensor], test: Split) -> dict[str, Any]:
+    """Mean and spread of accuracy, from each run's answers. Balanced accuracy averages the classes that are there."""
+    right = (torch.stack(list(runs)) == test.labels).double()
+    by_class = {test.classes[c]: right[:, rows].mean(1) for c, rows in enumerate(test.members) if len(rows)}
+    balanced = torch.stack(list(by_class.values())).mean(0)
+    per_class = {name: float(shares.mean()) for name, shares in by_class.items()}
+    return _from_runs(right.mean(1).tolist(), balanced.tolist()) | {"per_class": per_class}
 
 
-def confusion(runs: Sequence[Tally], classes: int) -> list[list[float]] | None:
+def confusion(runs: Sequence[Tensor], test: Split) -> list[list[float]] | None:
     """The mean count of each true class (a row) and answer (a column), if there are few enough to read."""
-    if classes > _MOST_CONFUSED_CLASSES:
+    if (classes := len(test.classes)) > _MOST_CONFUSED_CLASSES:
         return None
-    table = [[0.0] * classes for _ in range(classes)]
-    for true, answer, count in (row for run in runs for row in run if row[1] >= 0):
-        table[true][answer] += count / len(runs)
-    return table
+    cells = torch.cat([(test.labels * classes + answers)[answers >= 0] for answers in runs])
+    return (cells.bincount(minlength=classes**2).view(classes, classes).double() / len(runs)).tolist()
 
 
-def pooled(scores: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+def pooled(scores: Sequence[Score]) -> dict[str, Any]:
     """Several networks' or seeds' scores as one. Its deviation is that of runs about their own score's mean."""
     runs = ([value for score in scores for value in score[key]] for key in ("accuracies", "balanced_accuracies"))
     per_class = {
@@ -63,19 +61,67 @@ def _from_runs(accuracies: list[float], balanced: list[float]) -> dict[str, Any]
     }
 
 
-def spread_of(repeats: Sequence[Mapping[str, Any]], test: Split) -> Spread:
-    """Each score in `repeats` has runs of one training, on different random subsets."""
-    balanced = measure_for([len(rows) for rows in test.members]) == "balanced"
-    return Spread.within([score["balanced_accuracies" if balanced else "accuracies"] for score in repeats])
+def measure_of(test: Split) -> Measure:
+    return measure_for([len(rows) for rows in test.members])
+
+
+def _each_run(score: Score, test: Split) -> list[float]:
+    return score["balanced_accuracies" if measure_of(test) == "balanced" else "accuracies"]
+
+
+def spread_of(repeats: Sequence[Score], test: Split) -> Spread:
+    """Each score in `repeats` has runs of one training."""
+    return Spread.within([_each_run(score, test) for score in repeats])
+
+
+def draws_beaten(ours: Score, random: Score, test: Split) -> int:
+    return sum(draw < ours[measure_of(test)] - 1e-9 for draw in _each_run(random, test))
+
+
+def _weights(test: Split) -> Tensor:
+    """Each test image's share of the measure that is judged by."""
+    shares = torch.ones(len(test), dtype=torch.float64)
+    if measure_of(test) == "balanced":
+        shares /= test.labels.bincount()[test.labels]
+    return shares / shares.sum()
+
+
+def _variance_of_sum(terms: Tensor, test: Split) -> float:
+    """Frames of one clip are no more evidence than one picture, so each group's terms move together."""
+    return float(test.groups.unique(return_inverse=True)[1].bincount(terms).square().sum())
+
+
+def paired_variance(ours: Sequence[Tensor], random: Sequence[Tensor], test: Split) -> float:
+    """What other test images would add to the gap between two lists of runs, if it were truly zero.
+
+    An image that both get right, or both wrong, adds nothing.
+    """
+    first, second = ((torch.stack(list(runs)) == test.labels).double().mean(0) for runs in (ours, random))
+    return _variance_of_sum(_weights(test) * (first - second), test)
 
 
 def judge_runs(
-    ours: Mapping[str, Any],
-    random: Mapping[str, Any],
-    repeats: Sequence[Mapping[str, Any]],
+    ours: Score,
+    random: Score,
+    repeats: Sequence[Score],
     test: Split,
     subject: str = "This set",
+    own: Spread | None = None,
 ) -> dict[str, str]:
-    """Frames of one clip are no more evidence than one picture, so the test split counts as its groups."""
-    counts, pictures = [len(rows) for rows in test.members], [len(test.groups[rows].unique()) for rows in test.members]
-    return judge(ours, random, spread_of(repeats, test), counts, pictures, subject)
+    """Judge a set against the average random subset. The gap counts if three kinds of luck cannot explain it.
+
+    They are the test split's, that of the draws behind the average, and that of the set's own trainings.
+
+    Args:
+        ours: It may have `paired_variance` and `beaten`. Without them, the two sides' errors count as unrelated.
+        repeats: Scores whose runs are of one training on different random subsets.
+        own: The spread of the set's runs. Where it is hardly known, they are taken to vary as much as the draws.
+    """
+    measure, draws = measure_of(test), spread_of(repeats, test)
+    if (sampling := ours.get("paired_variance")) is None:
+        errors = sum(score[measure] * (1 - score[measure]) for score in (ours, random))
+        sampling = errors * _variance_of_sum(_weights(test), test)
+    own = own if own and own.degrees >= _LEAST_DEGREES else draws
+    luck = margin(Spread(sampling), draws.of_mean(random["runs"]), own.of_mean(ours["runs"]))
+    beaten = ours["beaten"] if "beaten" in ours else draws_beaten(ours, random, test)
+    return judge(ours[measure], random[measure], beaten, random["runs"], luck, measure, subject)

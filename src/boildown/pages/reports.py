@@ -10,6 +10,7 @@ from torch import Tensor
 
 from boildown.core.findings import attack_tables
 from boildown.core.guarantee import in_words
+from boildown.core.verdict import figure_table
 from boildown.pages import charts
 from boildown.sets.distilled import DistilledSet
 from boildown.sets.record import RunRecord
@@ -22,7 +23,7 @@ def _templates() -> jinja2.Environment:
     loader = jinja2.PackageLoader("boildown.pages", ".")
     environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     environment.filters |= {"percent": "{:.1%}".format, "number": "{:,}".format}
-    environment.globals["attack_tables"] = attack_tables
+    environment.globals |= {"attack_tables": attack_tables, "figure_table": figure_table}
     return environment
 
 
@@ -30,13 +31,23 @@ def reproducing_command(run: RunRecord, shape: Sequence[int], privacy: Mapping[s
     """The set holds no path, so DATA stands for it."""
     words = ["boildown", "distill", "DATA", "--size", f"{shape[2]}x{shape[1]}"]
     for option, value in run.options().items():
-        words += [f"--{option}", str(value)]
+        words += _as_words(option.replace("_", "-"), value)
     words += ["--time", f"{run.time:g}"] if run.time else ["--steps", str(run.steps)]
-    words += ["--epsilon", str(privacy["epsilon"]), "--delta", str(privacy["delta"])] if privacy else []
-    words += ["--growing"] * run.growing
+    if privacy:
+        words += ["--epsilon", str(privacy["epsilon"]), "--delta", str(privacy["delta"])]
+    if run.growing:
+        words.append("--growing")
     for key in run.changed:
         words += ["--set", f"{key}={run.settings[key]}"]
     return shlex.join(words)
+
+
+def _as_words(option: str, value: object) -> list[str]:
+    if value is True:
+        return [f"--{option}"]
+    if value is False and option == "flip":  # Other switches are off unless they are given.
+        return ["--no-flip"]
+    return [] if value is None or value is False else [f"--{option}", str(value)]
 
 
 def _strips(small: DistilledSet, starts: Sequence[Tensor] | None) -> list[dict[str, Any]]:

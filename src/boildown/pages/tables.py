@@ -4,7 +4,7 @@ import csv
 import io
 import statistics
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from boildown.evaluation.scores import pooled
@@ -29,12 +29,24 @@ def ranked_rows(cells: Sequence[Cell]) -> list[dict[str, Any]]:
             **pooled([cell["score"] for cell in group]),
             "random": pooled([cell["score"]["random"] for cell in group]),
             "selector": pooled([cell["score"]["selector"] for cell in group]),
+            **_judging([cell["score"] for cell in group]),
             "seconds": statistics.fmean(cell["seconds"] for cell in group),
             "stored_values": group[0]["stored_values"],
         }
         for (method, form, ipc, size), group in groups.items()
     ]
     return sorted(rows, key=lambda row: -row["mean"])
+
+
+def _judging(scores: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """What the verdict and the share of the ceiling need. Cells from an earlier release lack it."""
+    ways: dict[str, Callable[[list[Any]], float]] = {
+        "beaten": sum,
+        "paired_variance": statistics.fmean,
+        "first": statistics.fmean,
+    }
+    known = [key for key in ways if all(key in score for score in scores)]
+    return {key: ways[key]([score[key] for score in scores]) for key in known}
 
 
 def as_csv(cells: Sequence[Cell], classes: Sequence[str]) -> str:

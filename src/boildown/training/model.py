@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Generator, Tensor, nn
 
@@ -57,7 +58,8 @@ def train_model(
     if recipe.optimiser == "lbfgs":
         examples = take(torch.arange(count))
         network = build_network(recipe.network, recipe.width, examples.shape, classes, hardware, rng).frozen()
-        _regress(network.head, examples, recipe.weight_decay)
+        regress = _regress_on_soft_labels if protocol.soft_labels else _regress
+        regress(network.head, examples, recipe.weight_decay)
         return Model(standardise, network, None)
     if recipe.standardise:
         measured = torch.arange(0, count, 1 + count // _MOST_MEASURED).split(256)
@@ -99,3 +101,26 @@ def _regress(head: nn.Linear, examples: Batch, penalty: float) -> None:
         head.weight[rows], head.bias[rows] = (
             torch.tensor(part).to(head.bias) for part in (fitted.coef_, fitted.intercept_)
         )
+
+
+def _regress_on_soft_labels(head: nn.Linear, examples: Batch, penalty: float) -> None:
+    """The same objective for rows of probabilities. scikit-learn would need a copy of each example for each class."""
+    from scipy.optimize import minimize
+    from scipy.special import log_softmax
+
+    shares = (examples.target.cpu().double() + 1 / head.out_features).clamp(min=0)
+    present = shares.amax(0) > 1e-6
+    wanted = (shares[:, present] / shares[:, present].sum(1, keepdim=True)).numpy()
+    x = nn.functional.pad(examples.x.flatten(1).cpu().double(), (0, 1), value=1).numpy()  # The last weight is the bias.
+    # Of two classes scikit-learn penalises the difference of their rows, which is each row twice as much.
+    penalties = np.append(np.full(head.in_features, 2 * penalty if wanted.shape[1] == 2 else penalty), 0)
+
+    def loss_and_gradient(flat: np.ndarray) -> tuple[float, np.ndarray]:
+        weights = flat.reshape(-1, x.shape[1])
+        logs = log_softmax(x @ weights.T, axis=1)
+        loss = (penalties * weights**2).sum() / 2 - (wanted * logs).sum()
+        return loss / len(x), ((np.exp(logs) - wanted).T @ x + penalties * weights).ravel() / len(x)
+
+    found = minimize(loss_and_gradient, np.zeros(wanted.shape[1] * x.shape[1]), jac=True, method="L-BFGS-B")
+    weights = torch.from_numpy(found.x).view(-1, x.shape[1]).to(head.bias)
+    head.weight[present], head.bias.fill_(_NEVER)[present] = weights[:, :-1], weights[:, -1]
