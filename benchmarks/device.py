@@ -18,7 +18,6 @@ import boildown
 from benchmarks.generated import patterns
 from benchmarks.harness import DOCS, median_seconds, plain_step, table
 from boildown.api.planning import Request
-from boildown.engine.building import build
 from boildown.forms import FORMS
 from boildown.methods import METHODS
 
@@ -109,7 +108,7 @@ def _step_times(shape: tuple[int, int, int], classes: int, ipc: int, device: str
     """Seconds for one step, and how many of them a GPU spends in kernels."""
     data = boildown.read(patterns(Path(f"{shape[0]}-{classes}.npz"), 2000, shape, classes))
     plan = Request.of(ipc, "frepo", {}, device=device, **choices).plan(data)
-    distiller, count = build(plan, plan.method, data), 1 if device == "cpu" else 20
+    distiller, count = plan.maker.start(plan, data, None).stepper, 1 if device == "cpu" else 20
 
     def steps() -> None:
         for _ in range(count):

@@ -12,7 +12,6 @@ import boildown
 from benchmarks.harness import command, measured, median_seconds, plain_step, publish
 from benchmarks.plain import plain_body, plain_residual
 from boildown.api.planning import Request
-from boildown.engine.building import build
 
 # Direct convolutions for 1,024 real images forward, 100 forward and back, and the pool's 100 with weight gradients.
 _STEP_FLOP = 2 * 9 * (32**2 * 128 + 16**2 * 128 * 256 + 8**2 * 256 * 512) * (1024 + 2 * 100 + 3 * 100)
@@ -23,7 +22,7 @@ def _fidelity(source: str, precision: str, device: str) -> dict[str, float]:
     """The cosine between our gradient and the plain one, and the rate of a lone convolution that stays in cache."""
     data, rng = boildown.read(source), torch.Generator().manual_seed(0)
     plan = Request.of(10, "frepo", {"precision": precision}, preset="paper", device=device).plan(data)
-    distiller = build(plan, plan.method, data)
+    distiller = plan.maker.start(plan, data, None).stepper
     method, synthetic = distiller.method, distiller.synthetic().detach()
     for _ in range(5):  # Moves the weights and the batch statistics off their starting values.
         method.pool.age(synthetic, rng)

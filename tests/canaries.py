@@ -10,7 +10,7 @@ from scipy.optimize import brentq
 from scipy.stats import binom
 
 import boildown
-from boildown.privacy import mechanism, standin
+from boildown.privacy import mechanism, surrogate
 from boildown.privacy.probes import Probe
 
 SHAPE, CLASSES, DELTA = (1, 16, 16), 4, 1e-5
@@ -35,7 +35,10 @@ def lower_bound(right, guesses, canaries, doubt=0.05):
 def release_of(images, labels, epsilon):
     """What a real run publishes to its later stages. The set is made from this alone."""
     data = images.numpy(), labels.numpy()
-    with mock.patch.object(standin, "fitted", side_effect=StopIteration) as fitted, contextlib.suppress(StopIteration):
+    with (
+        mock.patch.object(surrogate, "fitted", side_effect=StopIteration) as fitted,
+        contextlib.suppress(StopIteration),
+    ):
         boildown.distill(data, test=data, epsilon=epsilon, delta=DELTA, check=False, device="cpu")
     return fitted.call_args.args[0]
 

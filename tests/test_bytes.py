@@ -13,9 +13,7 @@ from torch.testing import assert_close
 import boildown
 from boildown.api.options import parse_budget
 from boildown.api.planning import Request
-from boildown.core.contracts import Form
-from boildown.engine import closing
-from boildown.engine.building import build
+from boildown.engine import ending
 from boildown.engine.copies import _imitate, neighbours
 from boildown.evaluation import scoring
 from boildown.evaluation.compressed import compressed
@@ -119,13 +117,13 @@ def test_the_method_sees_rounded_images_and_they_still_learn(data):
 
 def test_the_gradient_through_the_spectral_likeness_points_the_way_of_the_true_one(data):
     plan = Request.of(1, "frepo", {"width": 4}, protocol="quick", bytes=9000).plan(data)
-    form = build(plan, FRePo, data).form
+    form = plan.maker.start(plan, data, None).stepper.codes
     direction = torch.randn(form().shape, generator=rng())
     cheap, true = (
-        torch.autograd.grad((x * direction).sum(), form.inner.whitened)[0].flatten()
-        for x in (form(), Form.forward(form))
+        torch.autograd.grad((x * direction).sum(), form.form.whitened)[0].flatten()
+        for x in (form(), form.whiten(form.images()))
     )
-    assert_close(form(), Form.forward(form), atol=1e-4, rtol=0)
+    assert_close(form(), form.whiten(form.images()), atol=1e-4, rtol=0)
     assert torch.cosine_similarity(cheap, true, dim=0) > 0.7
 
 
@@ -147,17 +145,17 @@ def stop_at_step_16(report):
 
 @pytest.mark.parametrize("budget", [{"ipc": 4}, {"ipc": 4, "form": "tiles"}, {"bytes": "9kB"}])
 def test_the_stored_images_are_the_ones_cleared_of_near_copies(data, budget, monkeypatch):
-    remove, cleared = closing.remove_copies, []
+    remove, cleared = ending.remove_copies, []
 
-    def after_planting_one(form, split, pixel_range):
-        images = form.decode(form.codes(), split.shape).detach().clone()
+    def after_planting_one(form, split, *rest):
+        images = form.images().detach().clone()
         images[0] = split.images(split.members[0][:1])[0]
         _imitate(form, images)
-        count = remove(form, split, pixel_range)
-        cleared.append(form.decode(form.codes(), split.shape).detach())
+        count = remove(form, split, *rest)
+        cleared.append(form.images().detach())
         return count
 
-    monkeypatch.setattr(closing, "remove_copies", after_planting_one)
+    monkeypatch.setattr(ending, "remove_copies", after_planting_one)
     small = boildown.distill(data, "set.safetensors", protocol="quick", **budget, **BRIEF)
     own, view = small.images[small.labels == 0], partial(FORMS[small.form].as_stored, small.codes)
     assert small.summary["near_copies_moved"] >= 1
@@ -168,12 +166,12 @@ def test_the_stored_images_are_the_ones_cleared_of_near_copies(data, budget, mon
 def test_cleaning_that_costs_bytes_is_paid_for(data, monkeypatch):
     calls = []
 
-    def add_clutter(form, split, pixel_range):
-        images = form.decode(form.codes(), split.shape).detach()
+    def add_clutter(form, split, *rest):
+        images = form.images().detach()
         calls.append(form.assign(images + 0.1 * (not calls) * torch.randn(images.shape, generator=rng())))
-        return 1
+        return [0]
 
-    monkeypatch.setattr(closing, "remove_copies", add_clutter)
+    monkeypatch.setattr(ending, "remove_copies", add_clutter)
     boildown.distill(data, "set.safetensors", bytes="6kB", protocol="quick", **BRIEF)
     assert len(calls) > 1 and 5500 < size_of() <= 6000
 

@@ -4,14 +4,14 @@ from dataclasses import replace
 
 import pytest
 import torch
+from boildown.engine.building import build
+from boildown.forms.rounded import Rounded
 from learning import BAR, fitted_accuracy, from_noise
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from boildown.api.planning import Request
 from boildown.core.hardware import Hardware
-from boildown.engine.building import build
-from boildown.forms.rounded import Rounded
 from boildown.methods import METHODS
 
 CASES = [(method, "pixels") for method in METHODS] + [("frepo", form) for form in ("tiles", "haba", "basis")]

@@ -153,7 +153,7 @@ def test_a_diverged_run_leaves_nothing_behind(toy, monkeypatch):
     write("set.safetensors.checkpoint", "")
     monkeypatch.setattr(checkpoint.Checkpoint, "restore", lambda *_: 0.0)
     with pytest.raises(boildown.InputError, match=r"by step 21, .*image_lr"):
-        made(toy, steps=300, set={"image_lr": 1e30, "whitening": "none", "clamp": False})
+        made(toy, steps=300, protocol="quick", set={"image_lr": 1e30, "whitening": "none", "clamp": False})
     assert not os.listdir()
 
 

@@ -10,7 +10,6 @@ from torch.testing import assert_close
 
 import boildown
 from boildown.api.planning import Request
-from boildown.engine.building import build
 from boildown.forms import FORMS
 from boildown.forms.adversary import contrastive_loss
 from boildown.methods.frepo import FRePo
@@ -94,14 +93,14 @@ def test_a_step_samples_what_it_cannot_afford(toy):
 @pytest.mark.parametrize("form", ["tiles", "haba", "basis"])
 def test_a_compact_form_ends_its_run_on_the_rounded_values_that_it_stores(toy, form):
     plan = Request.of(2, "frepo", {"width": 4}, form=form, protocol="quick", device="cpu").plan(toy)
-    distiller = build(plan, plan.method, toy)
-    rounded = distiller.form
+    distiller = plan.maker.start(plan, toy, None).stepper
+    rounded = distiller.codes
 
     def stored():
         return Piece(form, rounded.coded()).images(toy.shape)
 
     def exact():
-        return rounded.decode(rounded.inner.codes(), toy.shape)
+        return rounded.form.decode(rounded.form.codes(), toy.shape)
 
     distiller.step(0.5)
     torch.testing.assert_close(stored(), exact(), atol=1e-4, rtol=0)

@@ -35,7 +35,7 @@ def examples(path):
 def as_a_reader(monkeypatch, tmp_path):
     """The files that the examples name, and runs that are cut to a step or two."""
     monkeypatch.setenv("BOILDOWN_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(Effort, "stand_in", lambda effort: (2 * effort.task.ipc, 2))
+    monkeypatch.setattr(Effort, "surrogate", lambda effort: (2 * effort.task.ipc, 2))
     take_steps, train = run.take_steps, distilled.train_model
     monkeypatch.setattr(run, "take_steps", lambda worker, *_: take_steps(worker, 1, None, 0.0, None))
     for user in (distilled, scoring):

@@ -164,3 +164,20 @@ def test_the_audits_bound_has_the_known_values(right, guesses, known):
 def test_canaries_refute_the_claim_only_when_a_safeguard_is_gone(fault):
     bound = canaries.lower_bound(canaries.right_guesses(1, fault, 400, 200), 200, 400)
     assert bound < 1 if fault == "none" else bound > 2
+
+
+@pytest.mark.parametrize("redraws", [0, 10, 60])
+def test_the_noise_has_no_largest_value(redraws, monkeypatch):
+    """Each draw of zeros makes the value 4,096 times as small, and then one of ones ends it at the top of that range."""
+    words = iter([bytes(8)] * redraws + [b"\xff" * 8] * 2)
+    monkeypatch.setattr(mechanism.os, "urandom", lambda _: next(words))
+    tail = torch.special.log_ndtr(-mechanism.secure_normal(1).abs()) + math.log(2)
+    assert float(tail) == pytest.approx(-redraws * math.log(4096), abs=1e-6)
+
+
+def test_the_tails_that_the_extreme_budgets_rest_on_are_within_reach():
+    shift, reach = (
+        1 / noise_multiplier(1e9, 1e-30),
+        -float(torch.special.ndtri(torch.tensor(1e-300, dtype=torch.float64))),
+    )
+    assert float(torch.special.log_ndtr(torch.tensor(shift - reach))) < math.log(1e-100)

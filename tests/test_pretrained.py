@@ -14,12 +14,11 @@ from sklearn.linear_model import LogisticRegression
 from torch.nn import functional
 
 import boildown
-from boildown.api.resolving import default_ipc
+from boildown.api.protocols import default_ipc
 from boildown.core.hardware import Hardware
 from boildown.core.protocol import BACKBONES, WITNESSES
-from boildown.engine.painting import blends, copies, run, study
+from boildown.engine.painting import blends, copies, maker
 from boildown.engine.painting.aims import Aim
-from boildown.methods import METHODS
 from boildown.networks import pretrained
 from boildown.networks.pretrained import Pretrained
 from boildown.ops.likeness import CROWD, copy_excess
@@ -62,21 +61,11 @@ def test_pictures_are_painted_from_noise_until_they_teach(folders, monkeypatch):
     assert learned > BAR and max(untouched, score(120)) < NOISE_BAR
 
 
-@pytest.mark.parametrize("method", METHODS)
-def test_every_method_moves_the_blends_and_keeps_them_in_a_crowd(toy, folders, method, monkeypatch):
-    seen, learned = [], blends._learned
-    monkeypatch.setattr(blends, "_STEPS", 3)
-    monkeypatch.setattr(blends, "_learned", lambda *given: seen.append((given[-1], learned(*given))) or seen[-1][1])
-    monkeypatch.setattr(study, "aim_at_blends", lambda aims, photos, weights, *_, **__: seen.append(weights))
-    boildown.distill(toy, ipc=5, steps=0, method=method, network=f"hf:{folders[0]}", check=False)
-    (before, after), weights = seen[0], torch.cat([rows.flatten() for rows in seen[1]])
-    assert (before - after).abs().max() > 1e-4
-    assert 0 < weights.min() < weights.max() <= 1 / CROWD + 1e-6 and weights.sum() == pytest.approx(15, abs=1e-4)
-
-
-def test_no_photo_keeps_more_than_its_share_of_a_blend():
-    weights = blends._in_a_crowd(torch.tensor([[0.55] + [0.05] * 9, [0.12, 0.08] * 5]))
-    torch.testing.assert_close(weights, torch.tensor([[1 / 8] + [7 / 72] * 9, [0.12, 0.08] * 5]))
+@pytest.mark.parametrize(("photos", "pictures"), [(8, 3), (9, 9), (40, 5), (200, 1)])
+def test_no_photo_has_more_than_its_share_of_a_blend(photos, pictures):
+    weights = blends.blend_weights(torch.randn(photos, 6, generator=rng()) ** 3, pictures, rng())
+    assert weights.shape == (pictures, photos) and 0 < weights.min() <= weights.max() <= 1 / CROWD + 1e-6
+    torch.testing.assert_close(weights.sum(1), torch.ones(pictures))
 
 
 def test_photos_get_pretrained_pictures_by_default_and_a_verdict_from_another_model(hub, command):
@@ -92,9 +81,9 @@ def test_photos_get_pretrained_pictures_by_default_and_a_verdict_from_another_mo
 
 @pytest.mark.parametrize(
     ("size", "options"),
-    [((128, 100), {}), ((150, 130), {"size": 32}), ((150, 130), {"network": "cnn"}), ((150, 130), {"form": "tiles"})],
+    [((128, 100), {}), ((150, 130), {"size": 32}), ((150, 130), {"network": "cnn", "protocol": "plain"})],
 )
-def test_small_pictures_and_other_choices_stay_plain(hub, size, options):
+def test_small_pictures_and_a_named_protocol_stay_plain(hub, size, options):
     small = boildown.distill(write_photos(size), steps=1, check=False, **options)
     assert (small.protocol.name, small.shape) == ("plain", (3, 32, 32))
 
@@ -174,7 +163,7 @@ def test_an_interrupted_run_ends_in_the_same_file_without_studying_again(toy, fo
     with pytest.raises(KeyboardInterrupt), boildown.watch(stop):
         boildown.distill(toy, "set.safetensors", **options)
     start = boildown.distill(toy, **options | {"steps": 0})
-    monkeypatch.setattr(run, "study", None)
+    monkeypatch.setattr(maker, "study", None)
     boildown.distill(toy, "set.safetensors", **options)
     assert Path("set.safetensors").read_bytes() == Path("whole.safetensors").read_bytes()
     assert (whole.images - start.images).abs().mean((1, 2, 3)).min() > 0.01  # Both batches were painted.
@@ -183,14 +172,14 @@ def test_an_interrupted_run_ends_in_the_same_file_without_studying_again(toy, fo
 @pytest.mark.parametrize("by", ["pixels", "features"])
 def test_a_picture_that_copies_a_photo_is_disguised(folders, monkeypatch, by):
     images = torch.rand(60, 3, 16, 16, generator=rng())
-    data, finish = boildown.read((images, torch.arange(60) % 2)), run.Painting.finish
+    data, finish = boildown.read((images, torch.arange(60) % 2)), maker.PaintingRun.finish
     photo = data.train.images(data.train.members[0][:1])[0]
 
     def with_a_copy(painting):
-        painting.painter.pictures[0] = (255 * photo).round()
+        painting.stepper.pictures[0] = (255 * photo).round()
         return finish(painting)
 
-    monkeypatch.setattr(run.Painting, "finish", with_a_copy)
+    monkeypatch.setattr(maker.PaintingRun, "finish", with_a_copy)
     if by == "pixels":
         monkeypatch.setattr(copies, "near_one", lambda ours, _: torch.zeros(len(ours), dtype=torch.bool))
     else:
@@ -225,6 +214,6 @@ def test_the_time_is_said_beforehand_and_a_dry_run_studies_nothing(toy, hub, cap
     caplog.set_level("INFO", "boildown")
     boildown.distill(toy, protocol="pretrained", steps=1, check=False)
     assert "will take about" in caplog.text and "too short for pictures to form" in caplog.text
-    monkeypatch.setattr(run, "study", None)
+    monkeypatch.setattr(maker, "study", None)
     predicted = boildown.distill(toy, protocol="pretrained", ipc=2, steps=100, dry_run=True)
     assert predicted["examples"] == 6 and predicted["seconds"] > 100 * predicted["seconds_per_step"] > 0

@@ -17,8 +17,10 @@ import boildown
 from boildown import InputError
 from boildown.core import tensorfile
 from boildown.engine import schedule
+from boildown.engine.loop import Distiller
 from boildown.evaluation.pairing import data_for
 from boildown.privacy import mechanism, releases
+from boildown.privacy.effort import Effort
 from boildown.training import describing
 
 SHORT = {"ipc": 2, "steps": 4, "epsilon": 2, "check": False}
@@ -92,14 +94,14 @@ def test_unlike_data_with_one_release_gives_the_same_bytes_in_all_that_is_shared
         )
         shared.append({path: path.read_bytes() for path in Path("out").rglob("*") if path.is_file()})
         shutil.rmtree("out")
-    assert len(shared[0]) == 13 and shared[0] == shared[1]
+    assert len(shared[0]) == 14 and shared[0] == shared[1]
 
 
 def test_one_seed_gives_another_set_each_time(toy, private):
     assert not torch.equal(boildown.distill(toy, **SHORT).images, private.images)
 
 
-@pytest.mark.parametrize("stage", ["Making a stand-in", "Distilling"])
+@pytest.mark.parametrize("stage", ["Making a surrogate", "Distilling"])
 def test_a_run_carries_on_with_the_data_and_the_cache_gone_and_spends_nothing(stage, toy_file, draws, monkeypatch):
     interrupted(stage, toy_file, "set.safetensors", step=2)
     Path("again").mkdir()
@@ -232,9 +234,25 @@ def test_later_scores_find_the_private_hold_out_without_the_cache(monkeypatch):
     assert paired.train.fingerprint == train.fingerprint and len(paired.test) == 80 - len(train) > 0
 
 
-def test_a_timed_run_does_not_say_how_long_the_data_took(toy):
-    small = boildown.distill(toy, **SHORT | {"steps": None, "time": 1})
-    assert small.summary["steps"] > 0 == small.made_with["steps"] and not small.history
+def test_a_timed_run_takes_as_many_steps_however_long_the_data_took(toy, monkeypatch):
+    now, sums, step = [0.0], mechanism.Curator.sums, Distiller.step
+
+    def taking(seconds, work):
+        def slow(*given, **options):
+            now[0] += seconds
+            return work(*given, **options)
+
+        return slow
+
+    monkeypatch.setattr(schedule.time, "monotonic", lambda: now[0])
+    monkeypatch.setattr("boildown.api.distilling.monotonic", lambda: now[0])
+    monkeypatch.setattr(Effort, "surrogate", lambda effort: (4, 2))
+    monkeypatch.setattr(Distiller, "step", taking(1, step))
+    steps = []
+    for seconds in (0, 50):
+        monkeypatch.setattr(mechanism.Curator, "sums", taking(seconds, sums))
+        steps.append(boildown.distill(toy, **SHORT | {"steps": None, "time": 10}).summary["steps"])
+    assert steps == [7, 7]
 
 
 def test_joined_sets_report_the_composed_budget_or_none(toy, private, small, caplog):
@@ -243,7 +261,8 @@ def test_joined_sets_report_the_composed_budget_or_none(toy, private, small, cap
     grown = boildown.distill(later, memory=private, **SHORT | {"epsilon": 1})
     assert grown.privacy == grown.summary["privacy"] == {"epsilon": 3, "delta": 2e-5, "unit": "image"}
     assert boildown.merge(private, grown).privacy["epsilon"] == 5
-    assert boildown.distill(later, memory=private, **SHORT | {"epsilon": None}).privacy is None
+    with pytest.raises(InputError, match="would lose its guarantee"):
+        boildown.distill(later, memory=private, **SHORT | {"epsilon": None})
     assert boildown.merge(private, small).privacy is None and "no guarantee" in caplog.text
     with pytest.raises(InputError, match="memory is not private"):
         boildown.distill(later, memory=small, **SHORT)
@@ -254,11 +273,36 @@ def test_a_budget_in_bytes_holds_the_guarantee_too(toy):
     assert boildown.load("set.safetensors").privacy == GUARANTEE and Path("set.safetensors").stat().st_size <= 4000
 
 
-def test_small_classes_are_named_with_what_would_help(caplog):
-    data = patterns([200, 30, 1])
-    with caplog.at_level(logging.WARNING):
-        boildown.distill(data, test=data, dry_run=True, **SHORT)
-        boildown.distill((data[0][:-1], data[1][:-1]), test=patterns([5, 5]), dry_run=True, **SHORT)
-    hopeless, curable = (record.message for record in caplog.records if "noise will outweigh" in record.message)
-    assert "'1 (30)', '2 (1)'" in hopeless and "No epsilon" in hopeless and "200" not in hopeless
-    assert "An epsilon of 8 would be enough" in curable
+@pytest.mark.parametrize(("released", "advice"), [(1, "No epsilon"), (30, "An epsilon of 8 may be enough")])
+def test_advice_on_small_classes_comes_from_the_noisy_counts(toy, released, advice, caplog, monkeypatch):
+    caplog.set_level(logging.INFO, "boildown")
+    boildown.distill(toy, dry_run=True, **SHORT)
+    assert "a class needs 84 training images" in caplog.text and "outweigh" not in caplog.text
+    monkeypatch.setattr(mechanism.Curator, "counts", lambda *_: torch.tensor([200.0, 40, released]))
+    boildown.distill(toy, **SHORT)
+    assert f"images: '1 (about 40)', '2 (about {released})'." in caplog.text and advice in caplog.text
+
+
+@pytest.mark.parametrize("change", ["groups", "withdrawn, with another cache", "a bad option"])
+def test_a_kept_release_serves_only_the_very_data_and_units(change, draws, monkeypatch):
+    images, labels = patterns([40, 40, 40])
+    np.savez("data.npz", images=images, labels=labels)
+    interrupted("Making a surrogate", "data.npz", "set.safetensors", test=patterns([5] * 3, seed=1))
+    options = {"group_column": "nobody"} if change == "a bad option" else {}
+    if change == "groups":
+        np.savez("data.npz", images=images, labels=labels, group=np.arange(120) // 3)
+    elif not options:
+        np.savez("data.npz", images=images[1:], labels=labels[1:])
+        monkeypatch.setenv("BOILDOWN_CACHE", "another")
+    with pytest.raises(InputError, match="nobody" if options else "differs in the data"):
+        boildown.distill("data.npz", "set.safetensors", test=patterns([5] * 3, seed=1), **SHORT | options)
+
+
+def test_a_declared_class_is_in_the_set_without_any_image():
+    small = boildown.distill(patterns([40, 40]), classes=["1", "rare", "0"], **SHORT)
+    assert small.classes == ["1", "rare", "0"] and small.labels.bincount().tolist() == [2, 2, 2]
+
+
+def test_a_dry_run_plans_the_set_that_a_budget_in_bytes_buys(toy):
+    options = SHORT | {"ipc": None, "bytes": 4000, "steps": 1}
+    assert boildown.distill(toy, dry_run=True, **options)["examples"] == len(boildown.distill(toy, **options)) > 12

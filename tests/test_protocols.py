@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from boildown.engine.building import build
 from PIL import Image
 from samples import CPU, patterns, rng
 from torch import nn
@@ -17,7 +18,6 @@ import boildown
 from boildown.api.planning import Request
 from boildown.core.protocol import PROTOCOLS, Sizes, named
 from boildown.core.task import Batch, centred_targets
-from boildown.engine.building import build
 from boildown.evaluation import scoring
 from boildown.forms import FORMS
 from boildown.networks.batchnorm import NormalisedConv

@@ -6,7 +6,6 @@ from trees import refusal
 
 import boildown
 from boildown.api.planning import Request
-from boildown.engine.building import build
 
 BYTES, LABELS = patterns([20, 20], (8, 8))
 BYTES[:, 0, :2] = 0, 255
@@ -98,7 +97,7 @@ def test_white_on_transparency_does_not_turn_blank():
 @pytest.mark.parametrize(("steps", "kept"), [(0, False), (5, True)])
 def test_whitened_images_are_kept_once_a_run_would_draw_more_than_there_are(toy, steps, kept):
     plan = Request.of(2, "frepo", {"steps": steps, "precision": "float32"}, protocol="quick", device="cpu").plan(toy)
-    real, rows = build(plan, plan.method, toy).real, torch.tensor([5, 0, 5, 17])
+    real, rows = plan.maker.start(plan, toy, None).stepper.real, torch.tensor([5, 0, 5, 17])
     wanted = real.preparation(toy.train.images(rows))
     real.preparation.space.forward = torch.zeros_like
     assert torch.allclose(real.take(rows).x, wanted, atol=1e-5) == kept

@@ -22,6 +22,7 @@ _HELP = {
         "dsa": "The same, with both sides augmented alike.",
         "dm": "Each class's mean features under random networks should match.",
         "mtt": "Training on the set should retrace training on the real data.",
+        "paint": "Pretrained models should describe each picture as they do a blend of photos. The default for them.",
     },
     "selectors": {
         "random": "Any images of each class.",
@@ -30,6 +31,7 @@ _HELP = {
         "kmeans": "The image nearest to each k-means centre.",
         "ntk-coreset": "A weighted sample, by how much each image matters to a kernel density.",
         "lightweight-coreset": "A weighted sample that favours images far from the mean.",
+        "grow": "In rounds, the images that a student on the picks gets wrong and a teacher finds learnable.",
     },
     "forms": {
         "pixels": "Plain images.",
@@ -47,7 +49,7 @@ _HELP = {
         "rfad": "The training in RFAD's paper.",
     },
     "inits": {
-        "centres": "Blends of many real images. Any selector is an init too.",
+        "centres": "Means of many real images, with noise for texture. Any selector is an init too.",
         "noise": "Random pixels.",
     },
     "samplers": {
@@ -77,21 +79,20 @@ def choices(
 def _settings(method: str | type[Method], form: str) -> list[Choice]:
     import torch
 
-    from boildown.api.planning import resolve_method
-    from boildown.api.resolving import suited
+    from boildown.api.planning import maker_for
     from boildown.core.contracts import MethodSettings
     from boildown.core.hardware import Hardware
     from boildown.core.protocol import Sizes, named
     from boildown.core.task import Task
+    from boildown.engine.plan import Choices
     from boildown.forms import FORMS
 
-    if (found := resolve_method(method)[1]) is None:
-        return [choice for choice in _described(MethodSettings()) if choice["name"] == "features"]
-    protocol, hardware = named(found.default_protocol("fast"), Sizes(3, 10, 10)), Hardware(torch.device("cpu"), True)
+    maker, hardware = maker_for(method), Hardware(torch.device("cpu"), True)
+    protocol = named(maker.authors_protocol("fast") or "plain", Sizes(3, 10, 10))
     task = Task((3, 32, 32), (5000,) * 10, 10, hardware, protocol, start_images=100)
-    return _described(suited(found.fast(task), task, True)) + _described(
-        choose("form", form, FORMS).preset("fast", task)
-    )
+    maker.check(choices := Choices(form=form), protocol.name)
+    own, of_form = maker.defaults(task, choices), FORMS[form].preset("fast", task)
+    return _described(own) + (_described(of_form) if isinstance(own, MethodSettings) else [])
 
 
 def _described(settings: Settings) -> list[Choice]:

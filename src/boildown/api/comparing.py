@@ -62,8 +62,7 @@ def compare(
     `steps` is given. With several `ipc` or `bytes`, the page plots accuracy against size, under that of all the data.
     """
     data = described(data, label_column, group_column, split_column, classes)
-    from boildown.api.planning import resolve_method
-    from boildown.api.resolving import default_protocol
+    from boildown.api.planning import maker_for
     from boildown.core.hardware import Hardware
     from boildown.core.protocol import PROTOCOLS
     from boildown.engine.checkpoint import sole_writer
@@ -80,9 +79,10 @@ def compare(
     }
     scoring = {"runs": require_whole("runs", runs, 1)}
     world = Hardware.detect(device).world
-    methods = {name: found or name for name, found in map(resolve_method, _several(method, "frepo"))}
-    defaults = {default_protocol(chosen, preset, {}) for chosen in methods.values() if not isinstance(chosen, str)}
-    protocol = protocol or (defaults.pop() if len(defaults) == 1 else "plain")
+    given = _several(method, None)
+    implied = {maker_for(one).authors_protocol(preset) or "plain" for one in given if not _selects(one)}
+    protocol = protocol or (implied.pop() if len(implied) == 1 else "plain")
+    methods = {maker_for(one, protocol).name: one for one in given}
     shared["protocol"] = choose("protocol", protocol, {name: name for name in PROTOCOLS})
     forms = [choose("form", name, {known: known for known in FORMS}) for name in _several(form, "pixels")]
     seeds = [require_whole("seed", number, 0) for number in _several(seed, 0)]
@@ -93,8 +93,10 @@ def compare(
         world.lead(lambda: stack.enter_context(sole_writer(folder / "table.json")))
         cells = world.lead(lambda: _earlier(folder))
         for (name, chosen), stored_as, budget, number in product(methods.items(), forms, sizes, seeds):
-            stored_as = "pixels" if isinstance(chosen, str) else stored_as  # A selector has no form.
-            key = re.sub(r"[^-\w]", "_", f"{name}-{stored_as}{f'-{unit}{budget}' * (len(sizes) > 1)}-seed{number}")
+            stored_as = "pixels" if _selects(chosen) else stored_as  # A selector has no form.
+            key = re.sub(
+                r"[^-\w]", "_", f"{name}-{stored_as}{f'-{unit}{budget}' if len(sizes) > 1 else ''}-seed{number}"
+            )
             cell = {
                 "name": key,
                 "method": name,
@@ -104,15 +106,22 @@ def compare(
                 "bytes": None,
                 unit: budget,
             }
-            cells[key] = _run_cell(
-                cell, folder, source, shared | {unit: budget, "method": chosen, "device": device}, scoring
-            )
+            making = shared | {unit: budget, "method": chosen, "device": device}
+            if _selects(chosen):
+                making |= {"steps": None, "preset": "fast", "time": shared["time"] if name == "grow" else None}
+            cells[key] = _run_cell(cell, folder, source, making, scoring)
         # One size is a race between methods, which needs no ceiling.
         full = _ceiling(folder, list(cells.values()), source, device) if len(sizes) > 1 else None
         done = [{"ipc": None, "bytes": None, unit: sizes[0]} | cell for cell in cells.values()]
         return results.shown(
             results.Comparison, world.lead(lambda: _publish(folder, done, terms | {"full": full}, source))
         )
+
+
+def _selects(method: object) -> bool:
+    from boildown.inits import REAL_STARTS
+
+    return method in REAL_STARTS
 
 
 def _several(given: Any, default: Any) -> list[Any]:
@@ -190,7 +199,7 @@ def _publish(folder: Path, cells: list[dict[str, Any]], terms: dict[str, Any], s
         best = rows[0]
         repeats = next(cell["repeats"] for cell in cells if cell["name"] == best["cell"])
         size = f" at ipc {best['ipc']}" if best["ipc"] else f" in {best['bytes']:,} bytes"
-        subject = f"The best, {best['method']} as {best['form']}{size * bool(terms['full'])},"
+        subject = f"The best, {best['method']} as {best['form']}{size if terms['full'] else ''},"
         judged = judge_runs(best, best["random"], repeats, source.test, subject)
     result = {"path": str(folder), **judged, **terms, "test_images": len(source.test)}
     result |= {"results": rows, "cells": cells}

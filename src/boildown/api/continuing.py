@@ -33,7 +33,7 @@ def continual(
     *,
     stages: int = 5,
     ipc: int = 20,
-    method: str | type[Method] = "frepo",
+    method: str | type[Method] | None = None,
     time: float | str | None = None,
     steps: int | None = None,
     orders: int = 3,
@@ -68,7 +68,6 @@ def continual(
     path = None if output is None else claim_output(output, overwrite, ".html")
 
     from boildown.api.planning import Request
-    from boildown.api.resolving import default_protocol
     from boildown.apps.continual import class_stages, follow_order, over_orders
     from boildown.evaluation.pairing import check_overlap
     from boildown.evaluation.scores import judge_runs
@@ -76,9 +75,9 @@ def continual(
 
     overrides = gather_overrides(None, set, steps=steps)
     request = Request.of(
-        ipc, method, overrides, seconds=parse_time(time), preset=preset, protocol=protocol, device=device
+        ipc, method, overrides, seconds=parse_time(time), preset=preset, protocol=protocol, device=device, growing=True
     )
-    protocol = protocol or default_protocol(request.method, preset, overrides)
+    protocol, maker = request.checked()
     source = read_for(protocol, data, size, test)
     if stages >= (count := len(source.classes)):
         raise InputError(f"{count} classes allow at most {count - 1} stages, as the first needs two. Lower --stages.")
@@ -92,7 +91,7 @@ def continual(
         return distill(new, ipc=ipc, memory=memory, growing=True, seed=number, device=device, check=False, **options)
 
     chosen = {"method": method, "time": time, "preset": preset, "set": overrides}
-    memories = {request.method_name: partial(remember, chosen)}
+    memories = {maker.name: partial(remember, chosen)}
     memories |= {name: partial(remember, {"method": name}) for name in _BASELINES if name not in memories}
     log.info("Learning in %d stages, on %s.", stages, request.hardware.describe())
     curves = []
@@ -101,14 +100,14 @@ def continual(
         curves.append(follow_order(source, plan, memories, runs, request.hardware, seed + order, epochs))
     scores = {name: over_orders([curve[name] for curve in curves]) for name in memories}
     rows = [
-        {"classes": count, **scores[request.method_name][i], **{name: scores[name][i] for name in _BASELINES}}
+        {"classes": count, **scores[maker.name][i], **{name: scores[name][i] for name in _BASELINES}}
         for i, count in enumerate(accumulate(map(len, plans[0])))
     ]
     ours, random = (score | {"mean": score["accuracy"], "runs": orders} for score in (rows[-1], rows[-1]["random"]))
     result = {
         "path": path and str(path),
-        **judge_runs(ours, random, [random], source.test, f"The final {request.method_name} memory"),
-        "method": request.method_name,
+        **judge_runs(ours, random, [random], source.test, f"The final {maker.name} memory"),
+        "method": maker.name,
         "ipc": ipc,
         "protocol": protocol,
         "epochs": epochs,

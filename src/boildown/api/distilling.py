@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable
-from contextlib import ExitStack
-from functools import partial
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
 from time import monotonic
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, overload
@@ -14,7 +13,7 @@ from boildown.api.notes import remember
 from boildown.api.options import DEFAULT_IPC, Overrides, gather_overrides, parse_budget, parse_time
 from boildown.api.results import DryRun, shown
 from boildown.core.display import public
-from boildown.core.errors import require_whole
+from boildown.core.errors import InputError, require_whole
 from boildown.core.files import PathLike, claim_output
 from boildown.core.guarantee import parse_guarantee
 from boildown.core.summary import Check, Summary
@@ -24,7 +23,10 @@ from boildown.data.options import ClassesOption, described
 if TYPE_CHECKING:
     from boildown.core.contracts import Method
     from boildown.core.task import NetworkFactory
+    from boildown.data.dataset import Data
     from boildown.data.sizes import SizeOption
+    from boildown.engine.plan import Plan
+    from boildown.engine.run import Outcome
     from boildown.sets.distilled import DistilledSet
 
 log = logging.getLogger(__name__)
@@ -41,7 +43,7 @@ class _Options(TypedDict, total=False):
     delta: float
     time: float | str | None
     steps: int | None
-    method: str | type[Method]
+    method: str | type[Method] | None
     form: str
     init: str | None
     sampler: str | None
@@ -61,6 +63,8 @@ class _Options(TypedDict, total=False):
     set: Overrides
     memory: DistilledSet | PathLike | None
     growing: bool
+    flip: bool | None
+    soft_labels: bool
     check: bool
     tensorboard: PathLike | None
     overwrite: bool
@@ -87,7 +91,7 @@ def distill(
     delta: float = _DELTA,
     time: float | str | None = None,
     steps: int | None = None,
-    method: str | type[Method] = "frepo",
+    method: str | type[Method] | None = None,
     form: str = "pixels",
     init: str | None = None,
     sampler: str | None = None,
@@ -107,6 +111,8 @@ def distill(
     set: Overrides = None,
     memory: DistilledSet | PathLike | None = None,
     growing: bool = False,
+    flip: bool | None = None,
+    soft_labels: bool = False,
     check: bool = True,
     dry_run: bool = False,
     tensorboard: PathLike | None = None,
@@ -123,6 +129,7 @@ def distill(
         epsilon: Make the set (epsilon, delta)-differentially private. Every such run spends this much again.
         time: Seconds, or text such as "5m", for everything up to the saved file.
         steps: A fixed length instead, which makes the run repeatable.
+        method: By default `frepo`, or `paint` for pretrained models.
         protocol: The training that the set is made for. By default `plain`, which is an ordinary loop on 8-bit files,
             or `pretrained` for photos larger than 128 px. Other methods than frepo, and the paper preset, default to
             their authors'.
@@ -130,108 +137,144 @@ def distill(
         set: Settings of the method and form, as a dict or as "KEY=VALUE" strings. They override `config`.
         memory: A set of earlier classes. The result holds those and the data's, and needs none of the old data.
         growing: Make a set that more classes will join. `memory` implies it.
+        flip: Whether training mirrors the images. By default it does if every class looks the same in a mirror.
+        soft_labels: Give each image one fixed row of a teacher's probabilities.
         dry_run: Make nothing, and return a dict that predicts time, memory and disk.
         check: End by scoring the set beside a random subset of the same size.
         tensorboard: A folder for TensorBoard's loss curve.
     """
-    data = described(data, label_column, group_column, split_column, classes)
     started = monotonic()
-    (ipc, bytes), seed, seconds = parse_budget(ipc, bytes), require_whole("seed", seed, 0), parse_time(time)
-    budget = parse_guarantee(epsilon, delta, _DELTA)
-    if budget and ipc is None:  # Class sizes are private.
+    data = described(data, label_column, group_column, split_column, classes)
+    (ipc, bytes), guarantee = parse_budget(ipc, bytes), parse_guarantee(epsilon, delta, _DELTA)
+    if guarantee and ipc is None:  # Class sizes are private.
         ipc = DEFAULT_IPC
-    if callable(output) and ipc is not None:
-        output = output(ipc)
-    overrides = gather_overrides(config, set, steps=steps, init=init, sampler=sampler, network=network)
-    world = World.current()
+    settings = gather_overrides(config, set, steps=steps, init=init, sampler=sampler, network=network)
+    options: dict[str, Any] = {"seed": require_whole("seed", seed, 0), "device": device, "protocol": protocol}
+    options |= {"form": form, "preset": preset, "boost": boost, "seconds": parse_time(time), "bytes": bytes}
+    options |= {"flip": flip, "soft_labels": soft_labels, "growing": growing, "private": bool(guarantee)}
 
-    def claimed(wanted: PathLike) -> Path:
-        return world.lead(lambda: claim_output(wanted, overwrite or dry_run, ".safetensors"))
+    with _Output(output, overwrite, dry_run) as out:
+        out.claim(ipc)
 
-    path = None if output is None or callable(output) else claimed(output)
+        from boildown.api.checking import refuse_copied_test
+        from boildown.api.planning import Request
+        from boildown.api.private import PrivateRun
+        from boildown.data.sizes import parse_size
+        from boildown.engine.plan import Source
+        from boildown.engine.run import rehearse, run
+        from boildown.sets.distilled import as_set
 
-    from boildown.api.checking import check_outcome, refuse_copied_test
-    from boildown.api.planning import Request
-    from boildown.api.private import PrivateRun
-    from boildown.data.dataset import Data, Split
-    from boildown.data.sizes import parse_size
-    from boildown.engine import checkpoint
-    from boildown.engine.rehearsal import rehearse
-    from boildown.engine.run import run
-    from boildown.pages.curves import to_tensorboard
-    from boildown.sets.distilled import as_set
-    from boildown.sets.merging import merge_sets
-
-    wanted = parse_size(size)
-    choices: dict[str, Any] = {"form": form, "preset": preset, "protocol": protocol, "boost": boost, "bytes": bytes}
-    request = Request.of(ipc, method, overrides, seconds=seconds, seed=seed, device=device, **choices)
-    earlier = None if memory is None else world.lead(lambda: as_set(memory))
-    private = PrivateRun.of(request, *budget, earlier, path) if budget else None
-    with ExitStack() as stack:
-        stack.enter_context(request.hardware.without_tf32())
-
-        def guard(path: Path | None) -> Path | None:
-            if path and not dry_run:
-                world.lead(lambda: stack.enter_context(checkpoint.sole_writer(path)))
-                if request.method is None:
-                    world.lead(lambda: checkpoint.refuse_unfinished(path))
-            return path
-
-        def read() -> Data:
-            nonlocal request
-            request, found = request.read(data, wanted, test, earlier)
-            return found
-
-        guard(path)
-        real = private.read(read) if private else read()
-        path = guard(claimed(output(request.ipc or 0))) if callable(output) else path
-        if real and not isinstance(data, Data):
-            log.info("Read %s.", real.describe())
+        wanted, earlier = parse_size(size), None if memory is None else out.world.lead(lambda: as_set(memory))
+        request = Request.of(ipc, method, settings, memory=earlier, **options)
+        out.enter_context(request.hardware.without_tf32())
+        private = PrivateRun(*guarantee, out.path) if guarantee else None
+        request, real = private.read(request, data, wanted, test) if private else request.read(data, wanted, test)
+        out.claim(request.ipc)
+        if real:
+            _say_what_was_read(real, data, ipc, request.ipc)
         if real and check and not earlier:
             refuse_copied_test(real)
-        request = private.without_data() if private and not real else request
-        planner = partial(request.plan, memory=earlier, growing=growing)
-        source = private.stand_in(real, planner, dry_run) if private else real
-        assert source is not None
-        plan = planner(source)
-        log.info("Making a set for the %s protocol, on %s.", plan.task.protocol.name, plan.task.hardware.describe())
-        if dry_run:
-            spent = monotonic() - started + (private.seconds_ahead if private else 0)
-            return shown(DryRun, rehearse(plan, source, path, spent))
-        if tensorboard is not None and world.leads:
-            stack.enter_context(to_tensorboard(tensorboard))
-        outcome = run(plan, source, started, path)
         if private:
-            private.seal(outcome.small)
-        small = merge_sets([earlier, outcome.small]) if earlier else outcome.small
-        grid = path and world.lead(lambda: _save(small, path, overwrite))
-    if small.indices is not None and not isinstance(data, Data):  # Count in the caller's rows, before the hold-out.
-        rows = source.train.part.rows[small.indices.numpy()]
-        small.indices = small.indices.new_tensor(data.part.rows.searchsorted(rows) if isinstance(data, Split) else rows)
-    summary = {
+            source = private.source(request, real, started, dry_run)
+        else:
+            assert real
+            source = Source(real, started)
+
+        plan = request.plan(source.data)
+        how = plan.task.protocol.name, plan.maker.name, plan.task.hardware.describe()
+        log.info("Making a set for the %s protocol with %s, on %s.", *how)
+        if dry_run:
+            return shown(DryRun, rehearse(plan, source, out.path))
+        if tensorboard is not None:
+            out.enter_context(_loss_curve(plan, tensorboard))
+        outcome = run(plan, source, out.path)
+        summary = _summary(outcome, out.path, out.save(outcome.small), monotonic() - started)
+        found = _checked(outcome, plan, real) if check else None
+
+    small = outcome.small
+    small.summary = shown(Summary, summary | {"check": found and shown(Check, found)})
+    if small.indices is not None and real and not _was_read(data):  # Count in the caller's rows, before the hold-out.
+        small.indices = small.indices.new_tensor(real.train.part.source_rows()[small.indices.numpy()])
+    return small
+
+
+class _Output(ExitStack):
+    """Where the set goes. It is claimed as soon as its name is known, and locked until the run ends."""
+
+    def __init__(self, wanted: Output, overwrite: bool, dry_run: bool) -> None:
+        super().__init__()
+        self.wanted, self.overwrite, self.dry_run, self.world = wanted, overwrite, dry_run, World.current()
+        self.path: Path | None = None
+
+    def claim(self, ipc: int | None) -> None:
+        wanted = (ipc and self.wanted(ipc)) if callable(self.wanted) else self.wanted
+        if self.path or not wanted:
+            return
+        self.path = path = self.world.lead(lambda: claim_output(wanted, self.overwrite or self.dry_run, ".safetensors"))
+        if not self.dry_run:
+            from boildown.engine.checkpoint import sole_writer
+
+            self.world.lead(lambda: self.enter_context(sole_writer(path)))
+
+    def save(self, small: DistilledSet) -> str | None:
+        """Returns the path of the set's picture."""
+        path = self.path
+        return self.world.lead(lambda: save_with_grid(small, path, self.overwrite)) if path else None
+
+
+def _was_read(data: Any) -> bool:
+    from boildown.data.dataset import Data
+
+    return isinstance(data, Data)
+
+
+def _say_what_was_read(real: Data, given: Any, asked: int | None, ipc: int | None) -> None:
+    if not _was_read(given):
+        log.info("Read %s.", real.describe())
+    if asked is None and ipc != DEFAULT_IPC:
+        log.info("The classes are small, so each gets %d. --ipc sets another number of images.", ipc)
+
+
+def _loss_curve(plan: Plan[Any], folder: PathLike) -> AbstractContextManager[object]:
+    from boildown.pages.curves import to_tensorboard
+
+    if "steps" not in plan.settings.values():
+        raise InputError(f"{plan.maker.name} takes no steps, so it has no loss to plot. Leave --tensorboard out.")
+    return to_tensorboard(folder) if plan.task.hardware.world.leads else nullcontext()
+
+
+def _summary(outcome: Outcome, path: Path | None, grid: str | None, seconds: float) -> dict[str, Any]:
+    small = outcome.small
+    if outcome.seconds_per_step and World.current().leads:
+        remember("pace", small, outcome.seconds_per_step)
+    return {
         "path": path and str(path),
         "protocol": small.protocol.name,
         "steps": outcome.steps,
-        "seconds": monotonic() - started,
+        "seconds": seconds,
         "seconds_per_step": outcome.seconds_per_step,
         "examples": len(small),
         "stored_values": small.stored_values,
         "near_copies_moved": outcome.copies_removed,
         "grid": grid,
         "privacy": small.privacy,
+        "real": small.real,
     }
-    if outcome.seconds_per_step and world.leads:
-        remember("pace", small, outcome.seconds_per_step)
-    if check and earlier:
+
+
+def _checked(outcome: Outcome, plan: Plan[Any], real: Data | None) -> dict[str, Any] | None:
+    from boildown.api.checking import check_outcome
+    from boildown.api.private import PrivateRun
+
+    if plan.choices.memory:
         log.info("There is no check, as the earlier classes' data is not at hand. Use evaluate.")
-    real = private.for_check(real) if private and check else real
-    with request.hardware.without_tf32():
-        found = check_outcome(outcome, real, plan.task) if real and check and not earlier else None
-    small.summary = shown(Summary, summary | {"check": found and shown(Check, found)})
-    return small
+        return None
+    if real and plan.choices.private:
+        real = PrivateRun.for_check(real)
+    return check_outcome(outcome, real, plan.task) if real else None
 
 
-def _save(small: DistilledSet, path: Path, overwrite: bool) -> str:
+def save_with_grid(small: DistilledSet, path: Path, overwrite: bool) -> str:
     """The set comes last, so that a run which looks finished has its picture too. Returns the picture's path."""
     from boildown.engine import checkpoint
     from boildown.sets.grid import write_grid

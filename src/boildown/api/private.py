@@ -1,172 +1,162 @@
-"""A private run: release once, make a stand-in from the release, and hand that to the ordinary run.
+"""A private run: release once, make a surrogate for the data from the release, and hand that to the ordinary run.
 
-The real data goes into `_release`, and nowhere else that the set depends on.
+The real data goes into `_released`, and nowhere else that the set depends on.
 """
 
 import logging
-from collections.abc import Callable
-from dataclasses import asdict, dataclass, field, replace
+import os
+import time
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
+from torch import Tensor
 
 from boildown.api.planning import Request
 from boildown.core.errors import InputError
-from boildown.core.hardware import keep_freed_memory
-from boildown.core.protocol import Protocol
+from boildown.core.files import cache_folder, digest
 from boildown.core.randomness import stream
+from boildown.core.task import Task
 from boildown.data import units
 from boildown.data.dataset import Data
 from boildown.data.generated import StandIn
+from boildown.data.keeping import keep
+from boildown.data.options import undescribed
+from boildown.data.sizes import Size
 from boildown.engine.checkpoint import RELEASE, Checkpoint, path_for, refuse_unfinished
-from boildown.engine.plan import Plan
-from boildown.inits import SELECTORS
-from boildown.privacy import releases, standin
-from boildown.privacy.advice import advise
-from boildown.privacy.effort import Effort
+from boildown.engine.plan import Source
+from boildown.privacy import releases, surrogate
+from boildown.privacy.advice import advise, state_need
+from boildown.privacy.effort import TIME_SHARE, Effort
 from boildown.privacy.mechanism import Curator, noise_multiplier
-from boildown.sets.distilled import DistilledSet
 from boildown.sets.origin import Origin
 from boildown.training.describing import Describer
 
 log = logging.getLogger(__name__)
 
 
-@dataclass
+@dataclass(frozen=True)
+class Released:
+    """All that a private run knows of its data: public facts, the noisy statistics, and what is made from those."""
+
+    classes: list[str]
+    shape: list[int]
+    unit: str
+    backbones: str | None
+    origin: dict[str, Any]
+    release: releases.Release
+    images: Tensor | None = None  # Of the surrogate, once it is made.
+
+
+@dataclass(frozen=True)
 class PrivateRun:
-    request: Request
     epsilon: float
     delta: float
     output: Path | None
-    paid: dict[str, Any] = field(default_factory=dict)  # Public facts, the release, and what is made from it.
-    seconds_ahead: float = 0.0  # What a dry run has left out.
+
+    def read(self, request: Request, data: Any, size: Size | None, test: Any) -> tuple[Request, Data | None]:
+        """Like `Request.read`. Data that is gone is not needed if its release was kept."""
+        source, kept = undescribed(data)[0], request.hardware.world.lead(self._kept)
+        try:
+            request, real = request.read(data, size, test)
+        except InputError:
+            if not (kept and isinstance(source, str | os.PathLike)) or Path(source).expanduser().exists():
+                raise
+            log.warning("Carrying on without the data, which is gone, and so without a check.")
+            return replace(request, photos=bool(kept.backbones), backbones=kept.backbones or request.backbones), None
+        if kept:
+            request.hardware.world.lead(partial(self._refuse_other, kept, real))
+        return request, real
+
+    def source(self, request: Request, real: Data | None, started: float, dry_run: bool) -> Source:
+        """The surrogate. Only the first rank works, and only on what no earlier sitting has kept."""
+        lead = request.hardware.world.lead
+        kept = lead(self._kept)
+        known: Any = real or kept
+        # Planning on noise finds bad options before anything is spent.
+        blank = surrogate.blank(tuple(known.shape), known.classes)
+        task = request.plan(blank).task
+        effort = partial(Effort, task, request.choices.settings.get("steps"), request.choices.seconds)
+        privacy = {
+            "epsilon": self.epsilon,
+            "delta": self.delta,
+            "unit": kept.unit if kept else units.unit_name(known.corpus),
+        }
+        if kept and kept.backbones != _backbones(task):
+            raise self._differs("the pretrained models")
+        if dry_run:
+            skipped = 0.0 if kept else lead(lambda: self._forecast(known, effort()))
+            return Source(blank, started - skipped, privacy=privacy, origin=Origin([], None))
+        if kept:
+            log.info("Carrying on from the release that was made before, which spends nothing more.")
+        released = kept or lead(lambda: self._keep(self._released(known, effort())))
+
+        # The clock starts again, or the set would show how long the real data took.
+        started, origin = time.monotonic(), Origin.stored(released.origin)
+        if task.protocol.backbone:
+            data = StandIn(blank.train.part, released.classes, released.release["means"])
+        else:
+            if released.images is None:
+                fit = partial(surrogate.fitted, released.release, effort(), stream(request.seed, "surrogate"))
+                released = lead(lambda: self._keep(replace(released, images=fit())))
+            assert released.images is not None
+            data = surrogate.augmented(released.images, released.classes, request.choices.flip)
+        return Source(data, started, 1 - TIME_SHARE, privacy, origin)
 
     @staticmethod
-    def of(
-        request: Request, epsilon: float, delta: float, memory: DistilledSet | None, output: Path | None
-    ) -> "PrivateRun":
-        """Refuses what would void the guarantee, before any data is read."""
-        if request.method is None:
-            raise InputError(
-                f"{request.method_name} picks real images, which cannot be private. Leave --method or --epsilon out."
-            )
-        _refuse_real_start(str(request.overrides.get("init")).strip())
-        if memory and not memory.privacy:
-            raise InputError(
-                "The memory is not private, so a set that holds it would have no guarantee. Make the memory with "
-                "--epsilon too, or leave --epsilon out."
-            )
-        return PrivateRun(request, epsilon, delta, output)
-
-    def read(self, reader: Callable[[], Data]) -> Data | None:
-        """The real data, split so that units are independent. None if it is gone and no longer needed."""
-        self.paid = self.request.hardware.world.lead(self._kept)
-        try:
-            corpus = reader().corpus
-        except InputError as error:
-            if not self.paid:
-                raise
-            log.warning("Carrying on without the data, and so without a check. %s", error)
-            return None
-        units.refuse_fitted_scale(corpus)
-        real = Data(units.held_out_by_unit(corpus))
-        if self.paid:
-            self.request.hardware.world.lead(partial(self._refuse_other, real))
-        return real
-
-    def without_data(self) -> Request:
-        """The request, with what reading the data would have settled."""
-        request, backbones = self.request, self.paid["backbones"]
-        left_open = backbones and not request.protocol and "network" not in request.overrides
-        return replace(request, protocol="pretrained", backbones=backbones) if left_open else request
-
-    def stand_in(self, real: Data | None, planner: Callable[[Data], Plan], dry_run: bool) -> StandIn:
-        """Generated data for the run. Only the first rank works, and only on what no earlier sitting has kept."""
-        request, lead = self.request, self.request.hardware.world.lead
-        classes, shape = (real.classes, real.shape) if real else (self.paid["classes"], tuple(self.paid["shape"]))
-        # Planning on noise finds bad options before anything is spent.
-        plan = planner(blank := standin.blank(shape, classes, request.ipc or 1))
-        _refuse_real_start(plan.settings.init)
-        effort = Effort(plan.task, plan.settings.steps if "steps" in request.overrides else None, request.seconds)
-        keep_freed_memory()
-        if self.paid and self.paid["backbones"] != _backbones(plan.task.protocol):
-            raise self._differs("the pretrained models")
-        if self.paid:
-            log.info("Carrying on from the release that was made before, which spends nothing more.")
-        elif real and dry_run:
-            self.seconds_ahead = lead(lambda: self._forecast(real, effort))
-        elif real:
-            self.paid = lead(lambda: self._keep(self._release(real, effort)))
-        if plan.task.protocol.backbone:
-            return StandIn(blank.train.part, classes, self.paid["release"]["means"] if self.paid else None)
-        if dry_run:
-            return blank
-        if "images" not in self.paid:
-            fit = partial(standin.fitted, self.paid["release"], effort, stream(request.seed, "stand-in"))
-            self.paid = lead(lambda: self._keep(self.paid | {"images": fit()}))
-        return standin.grown(self.paid["images"], classes)
-
-    def seal(self, small: DistilledSet) -> None:
-        """State the guarantee, and take out what describes the stand-in or tells how long the data took to read."""
-        small.privacy = {"epsilon": self.epsilon, "delta": self.delta, "unit": self.paid["unit"]}
-        origin = Origin.stored(self.paid["origin"])
-        small.origin = Origin(origin.fingerprints, origin.thresholds and [0] * len(small.classes))
-        small.history = []
-        small.made_with.pop("source_bytes", None)
-        if self.request.seconds is not None:
-            small.made_with["steps"] = 0
-
-    def for_check(self, real: Data | None) -> Data | None:
+    def for_check(real: Data) -> Data | None:
         """The real data, for scores that only the user sees."""
-        if real and 0 in real.corpus.counts("train"):
-            log.warning("There is no check, as all of a class was held out.")
+        if 0 in real.corpus.counts("train"):
+            log.warning("There is no check, as a class has no training images.")
             return None
-        return real and Data(units.without_lookalikes(real.corpus))
+        return Data(units.without_lookalikes(real.corpus))
 
-    def _release(self, real: Data, effort: Effort) -> dict[str, Any]:
-        train, task, describers = real.train, effort.task, self._advised(real, effort)
-        inputs, unit = partial(train.images, device=task.hardware.device), torch.from_numpy(units.units_of(train.part))
-        curator = Curator(inputs, train.labels, unit, task.classes, noise_multiplier(self.epsilon, self.delta))
+    def _released(self, real: Data, effort: Effort) -> Released:
+        train, task, describers, unit = real.train, effort.task, _describers(effort.task), units.unit_name(real.corpus)
+        inputs, members = (
+            partial(train.images, device=task.hardware.device),
+            torch.from_numpy(units.units_of(train.part)),
+        )
+        curator = Curator(inputs, train.labels, members, task.classes, noise_multiplier(self.epsilon, self.delta))
         if describers:
             release = releases.of_photos(curator, describers, effort.photos(describers))
         else:
             release = releases.of_images(curator, task.shape, task.hardware.device, effort.passes)
-        public = {"classes": real.classes, "shape": list(real.shape), "unit": units.unit_name(real.corpus)}
-        return public | {
-            "backbones": _backbones(task.protocol),
-            "origin": asdict(Origin.anonymous(real)),
-            "release": release,
-        }
+        length = releases.noise_length(task.shape, describers)
+        advise(release["counts"].tolist(), real.classes, unit, self.epsilon, self.delta, length)
+        origin = Origin.anonymous(real)
+        keep(_receipt(origin, real), np.zeros(0))
+        return Released(real.classes, list(real.shape), unit, _backbones(task), asdict(origin), release)
 
     def _forecast(self, real: Data, effort: Effort) -> float:
-        return effort.forecast(len(real.train), self._advised(real, effort))
-
-    def _advised(self, real: Data, effort: Effort) -> list[Describer]:
-        """Warn of classes that are too small, and return the protocol's pretrained models."""
-        describers = Describer.all_for(effort.task, (0.0, 1.0)) if effort.task.protocol.backbone else []
-        advise(real, self.epsilon, self.delta, releases.noise_length(real.shape, describers))
-        return describers
+        describers = _describers(effort.task)
+        state_need(
+            units.unit_name(real.corpus), self.epsilon, self.delta, releases.noise_length(real.shape, describers)
+        )
+        return effort.forecast(len(real.train), describers)
 
     def _file(self) -> Checkpoint | None:
         identity = {"epsilon": self.epsilon, "delta": self.delta}
         return None if self.output is None else Checkpoint(self.output, identity, RELEASE)
 
-    def _kept(self) -> dict[str, Any]:
+    def _kept(self) -> Released | None:
         if self.output and not path_for(self.output, RELEASE).exists():
             refuse_unfinished(self.output)
-        return ((file := self._file()) and file.read()) or {}
+        content = (file := self._file()) and file.read()
+        return Released(**{key: value for key, value in content.items() if key != "identity"}) if content else None
 
-    def _keep(self, paid: dict[str, Any]) -> dict[str, Any]:
+    def _keep(self, released: Released) -> Released:
         if file := self._file():
-            file.write(paid)
-        return paid
+            file.write(vars(released))
+        return released
 
-    def _refuse_other(self, real: Data) -> None:
-        alike = [real.classes, list(real.shape)] == [self.paid["classes"], self.paid["shape"]]
-        if not alike or Origin.stored(self.paid["origin"]).is_other_than(real):
-            raise self._differs("the data")
+    def _refuse_other(self, kept: Released, real: Data) -> None:
+        """The release names no data, so only the cache that saw it made can vouch for it."""
+        if not _receipt(Origin.stored(kept.origin), real).exists():
+            raise self._differs("the data or its groups, or was started with another cache")
 
     def _differs(self, what: str) -> InputError:
         return InputError(
@@ -175,13 +165,16 @@ class PrivateRun:
         )
 
 
-def _backbones(protocol: Protocol) -> str | None:
-    return protocol.backbone and protocol.recipe.network
+def _receipt(origin: Origin, real: Data) -> Path:
+    """A file that exists only if this very data, with these units, was released under the origin's random name."""
+    train = real.train
+    data = train.fingerprint, real.classes, units.unit_name(real.corpus), units.units_of(train.part).tolist()
+    return cache_folder("origins") / f"{digest(origin.fingerprints, data)}.npy"
 
 
-def _refuse_real_start(init: str) -> None:
-    if init in SELECTORS:
-        raise InputError(
-            f"The init {init} starts from real images, as --boost and most paper presets do, which a private run "
-            "cannot. Leave that option out, or add --init centres."
-        )
+def _describers(task: Task) -> list[Describer]:
+    return Describer.all_for(task, (0.0, 1.0)) if task.protocol.backbone else []
+
+
+def _backbones(task: Task) -> str | None:
+    return task.protocol.backbone and task.protocol.recipe.network

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from boildown.api import results
+from boildown.api.protocols import default_ipc, photo_size, protocol_name
 from boildown.core.display import public
 from boildown.core.errors import InputError
 from boildown.data.options import ClassesOption, described
@@ -44,12 +45,11 @@ def read(
 
 def read_for(protocol: str | None, data: Any, size: SizeOption, test: Any) -> Data:
     """Pretrained models get photos at their own size."""
-    from boildown.core.protocol import PHOTO_SIZE
     from boildown.data.dataset import Data
     from boildown.data.sizes import parse_size
     from boildown.data.source import open_source
 
-    return Data(open_source(data, parse_size(size), test, photo_size=PHOTO_SIZE if protocol == "pretrained" else None))
+    return Data(open_source(data, parse_size(size), test, photo_size=photo_size(protocol or "plain")))
 
 
 @public
@@ -72,7 +72,7 @@ def inspect(
     classes: ClassesOption = None,
     held_out: bool = False,
 ) -> results.Contents:
-    """Say what a dataset or a set holds.
+    """Say what a dataset or a set holds. A dataset is read as `distill` would read it by default.
 
     Args:
         held_out: Also list a dataset's held-out images, as `held_out_files`.
@@ -85,7 +85,8 @@ def inspect(
     from boildown.data.sizes import parse_size
     from boildown.data.source import open_source
 
-    corpus = open_source(described(source, label_column, group_column, split_column, classes), parse_size(size), test)
+    source = described(source, label_column, group_column, split_column, classes)
+    corpus = open_source(source, parse_size(size), test, photo_size=photo_size(protocol_name(photos=True)))
     train, tested = corpus.parts["train"], corpus.test
     if held_out and corpus.thresholds is None:
         raise InputError("Nothing is held out, since this data has a test split. Leave --held-out out.")
@@ -93,6 +94,8 @@ def inspect(
         "kind": corpus.kind,
         "classes": corpus.classes,
         "shape": list(corpus.shape),
+        "protocol": protocol_name(corpus.photos),
+        "ipc": default_ipc(corpus.counts("train")),
         "splits": {split: dict(zip(corpus.classes, corpus.counts(split), strict=True)) for split in corpus.parts},
         "held_out": corpus.thresholds is not None,
         **({"held_out_files": corpus.parts["test"].files()} if held_out else {}),

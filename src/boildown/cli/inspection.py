@@ -39,6 +39,7 @@ def inspected(result: dict[str, Any]) -> None:
         say(f"Stored in the cache: {result['cached_bytes']:,} bytes.")
         if result["resized_from"]:
             say(f"Resized from {result['resized_from']}.")
+        say(f"By default, distill makes a set for the {result['protocol']} protocol, at ipc {result['ipc']}.")
         for note in result["notes"]:
             say(note)
         _splitting(result)

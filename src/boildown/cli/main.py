@@ -17,7 +17,7 @@ from boildown.cli.inspection import inspected
 from boildown.cli.session import perform
 
 app = typer.Typer(
-    help="Distil a labelled image dataset into a tiny synthetic one that trains a network nearly as well.",
+    help="Make a labelled image dataset smaller, and learn what that costs in accuracy.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -38,7 +38,7 @@ _NETWORKS = (
     "vgg, cnn, resnet, conv, conv-bn, conv-in, conv-avg, convnet, conv-rfad, mlp, alexnet, vgg11, resnet18, "
     "hf:MODEL or module:factory"
 )
-_SELECTORS = "random, herding, kcenter, kmeans, ntk-coreset, lightweight-coreset"
+_SELECTORS = "random, herding, kcenter, kmeans, ntk-coreset, lightweight-coreset, grow"
 
 DataArgument = Annotated[
     str,
@@ -57,8 +57,14 @@ SplitColumn = Annotated[str | None, Option(metavar="NAME", help="Its column of t
 Classes = Annotated[list[str] | None, Option(metavar="A,B,...", help="The classes to read, in order; or repeat it.")]
 Page = Annotated[str | None, Option("--output", "-o", metavar="x.html", help="Also write a page.")]
 MethodName = Annotated[
-    str, Option(help=f"frepo, kip, rfad, dc, dsa, dm, mtt; a selector ({_SELECTORS}); or file.py:Class.")
+    str | None,
+    Option(
+        help=f"frepo, kip, rfad, dc, dsa, dm, mtt, paint; a selector ({_SELECTORS}); or file.py:Class.",
+        show_default="frepo, or paint for pretrained models",
+    ),
 ]
+SoftLabels = Annotated[bool, Option("--soft-labels", help="Give each image a fixed row of a teacher's probabilities.")]
+Flip = Annotated[bool | None, Option(help="Mirror images in training. By default, if every class allows it.")]
 Settings = Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="One setting; repeatable.")]
 Ipc = Annotated[int, Option(help="Storage budget, in images for each class.")]
 Time = Annotated[str | None, Option(help="Time up to the saved set: 90, 90s, 5m or 2h.")]
@@ -137,6 +143,8 @@ def distill(
         "memory"
     ],
     growing: Annotated[bool, Option("--growing", help="More classes will join the set later.")] = _DISTILL["growing"],
+    flip: Flip = _DISTILL["flip"],
+    soft_labels: SoftLabels = _DISTILL["soft_labels"],
     check: Annotated[bool, Option(help="End by comparing with a random subset.")] = _DISTILL["check"],
     dry_run: Annotated[bool, Option("--dry-run", help="Only predict time, memory and disk.")] = _DISTILL["dry_run"],
     tensorboard: Annotated[str | None, Option(metavar="FOLDER", help="Write the loss curve here.")] = _DISTILL[
@@ -285,7 +293,7 @@ def report(
 def compare(
     data: DataArgument,
     output: Annotated[str, Option("--output", "-o", metavar="FOLDER", help="For the sets, tables and report.")],
-    method: Annotated[list[str] | None, Option(help="One or more; frepo by default.")] = _COMPARE["method"],
+    method: Annotated[list[str] | None, Option(help="One or more; by default frepo, or paint.")] = _COMPARE["method"],
     form: Annotated[list[str] | None, Option(help="One or more; pixels by default.")] = _COMPARE["form"],
     seed: Annotated[list[int] | None, Option(help="One or more; 0 by default.")] = _COMPARE["seed"],
     ipc: Annotated[

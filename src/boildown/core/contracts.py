@@ -16,6 +16,14 @@ FLOAT_BITS = 32
 MOST_DECODERS = 1000  # Of one form.
 
 
+def features_setting(default: str) -> str:
+    return setting(default, "What selectors and inits compare.", choices=("pixels", "network"))
+
+
+def precision_setting() -> str:
+    return setting("auto", "auto uses bf16 where it is native.", choices=("auto", "float32"))
+
+
 @dataclass(frozen=True, kw_only=True)
 class MethodSettings(Settings):
     """What the loop needs to know. Each method adds its own fields."""
@@ -41,9 +49,9 @@ class MethodSettings(Settings):
     init: str = setting("centres", "What the set starts from.")
     sampler: str = setting("uniform", "How real batches are drawn.")
     max_examples: int = setting(2000, "Most synthetic examples in one step; 0 means all.", at_least=0)
-    features: str = setting("pixels", "What selectors and inits compare.", choices=("pixels", "network"))
+    features: str = features_setting("pixels")
     joint: bool = setting(True, "When adding classes to a memory, hold that fixed in the kernel beside them.")
-    precision: str = setting("auto", "auto uses bf16 where it is native.", choices=("auto", "float32"))
+    precision: str = precision_setting()
 
     @property
     def changes_labels(self) -> bool:
@@ -206,15 +214,8 @@ class Form(nn.Module, ABC):
         """Take on `images` exactly, and return True, if the form can hold any image."""
         return False
 
-    def final_codes(self, keep: Callable[[Tensor], Tensor]) -> dict[str, Tensor]:
-        """The codes to store. `keep` is what the protocol does to pixels, for codes that are pixels."""
-        return self.codes()
-
     def penalty(self, synthetic: Batch, rng: Generator) -> Tensor | None:
         return None
-
-    def settle(self) -> None:
-        """From now on, give the examples as the file will hold them."""
 
     def advance(self, synthetic: Batch, rng: Generator) -> None:
         """Change state after a step."""

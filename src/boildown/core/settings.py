@@ -45,6 +45,10 @@ class Settings:
     def values(self) -> dict[str, Any]:
         return {spec.name: getattr(self, spec.name) for spec in fields(self)}
 
+    def unused(self) -> dict[str, str]:
+        """The settings that the values of others leave without effect, each with the reason."""
+        return {}
+
     def own(self, changes: Mapping[str, Any]) -> dict[str, Any]:
         """Those of `changes` that belong to this class."""
         return {key: changes[key] for key in self.values() if key in changes}

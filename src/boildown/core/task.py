@@ -27,10 +27,7 @@ class Task:
     seed: int = 0
     factories: dict[str, NetworkFactory] = field(default_factory=dict)  # The user's own networks, by name.
     start_images: int = 0  # How many the form starts from. A compact form holds more than `examples`.
-    growing: bool = False  # Whether the set will be joined by other classes.
-    private: bool = False  # Whether the data is a stand-in, which has only the real data's low moments right.
     remembered: int = 0  # Classes that only a fixed memory holds. They are numbered after the data's.
-    coarse: bool = False  # Whether a budget in bytes buys many images of few bits.
 
     @property
     def mirror(self) -> bool:

@@ -5,7 +5,6 @@ import math
 import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import count
 from typing import Any
 
@@ -13,13 +12,12 @@ from boildown.core.contracts import Form, MethodSettings
 from boildown.core.errors import InputError
 from boildown.core.task import Task
 from boildown.engine.memory import all_classes
-from boildown.forms.rounded import Rounded
+from boildown.engine.quantiser import Quantiser
 from boildown.sets.distilled import DistilledSet
-from boildown.sets.merging import merge_sets
 
 # Allowances for what a file holds beside the rounded codes. The images get whatever of them is not used.
-_HEADER_BYTES, _CLASS_BYTES, _LABEL_BITS, _TABLE_BITS = 1800, 4, 5, 1.2
-_SPARE_BYTES, _SPARE_CLASS_BYTES = 96, 4  # A private run adds its guarantee and its hold-out to the finished set.
+_HEADER_BYTES, _CLASS_BYTES, _LABEL_BITS, _TABLE_BITS = 1900, 8, 5, 1.2
+_SOFT_LABEL_BITS = 14
 # The bits for each value that did best for images of this many values, with this many bytes for each class.
 _USUAL_BITS, _USUAL_VALUES, _USUAL_BYTES = 0.5, 3072, 3600
 _COMPACT_BITS = 4  # A factor on the usual bits. A compact form has already dropped the values that round to 0.
@@ -28,6 +26,7 @@ _FLOOR_BITS = 0.4  # However large the images. Far fewer would make a file unpac
 _SECONDS_PER_PIXEL = 0.25 / 1024  # For each pixel of the set. Shorter runs do better with fewer, finer images.
 _MOST_EXAMPLES, _ENOUGH_BITS = 2000, 4  # A step uses no more, so past those, bytes first buy this precision.
 _LEAST_SHRINK = 4  # Training images for each one of the budget.
+_FEW_IMAGES = 256  # Assumed where the count is private.
 _MOST_TRIED_IPC = 100
 _ATTEMPTS, _MARGIN_BYTES = 12, 24
 
@@ -35,7 +34,6 @@ _ATTEMPTS, _MARGIN_BYTES = 12, 24
 @dataclass(frozen=True)
 class Budget:
     total: int  # Bytes of the whole file.
-    earlier: DistilledSet | None  # A memory, which shares that file.
     ipc: int
     bits: float  # For each stored value, as asked for or as chosen.
     for_codes: float  # Bytes that are expected to be left for them.
@@ -50,11 +48,17 @@ class Budget:
         preset: str,
         overrides: Mapping[str, Any],
         seconds: float | None,
+        images: int | None,
+        soft_labels: bool,
     ) -> "Budget":
-        """It depends on sizes and options alone, and so is the same for a resumed run. `task.ipc` is ignored."""
+        """It depends on sizes and options alone, and so is the same for a resumed run. `task.ipc` is ignored.
+
+        `images` counts the training images, unless that is private.
+        """
         classes = len(all_classes(names, earlier))
-        fixed = _fixed_bytes(task, names, classes) + (earlier.file_size() if earlier else 0)
-        labels = 0 if task.protocol.hard_labels or task.classes > task.values else _LABEL_BITS * classes / 8
+        fixed = _fixed_bytes(task, names, classes, images or _FEW_IMAGES) + (earlier.file_size() if earlier else 0)
+        learned = not task.protocol.hard_labels and task.classes <= task.values
+        labels = classes * (_SOFT_LABEL_BITS if soft_labels else _LABEL_BITS if learned else 0) / 8
         usual = max(_FLOOR_BITS, _USUAL_BITS * math.sqrt(_USUAL_VALUES / task.values))
         usual *= _COMPACT_BITS if form.compact else 1
         least = _least_ipc(task, form, preset, overrides)
@@ -77,39 +81,35 @@ class Budget:
                 bits *= math.sqrt(max(1, pixels * _SECONDS_PER_PIXEL / seconds))
             bits = round(min(8.0, bits), 2)
         bought, finely = (round((total - fixed) / bytes_per_ipc(precision)) for precision in (bits, _ENOUGH_BITS))
-        ipc = min(
-            bought, max(_MOST_EXAMPLES // task.classes, finely), sum(task.counts) // _LEAST_SHRINK // task.classes
-        )
+        ipc = min(bought, max(_MOST_EXAMPLES // task.classes, finely))
+        if images:
+            ipc = min(ipc, images // _LEAST_SHRINK // task.classes)
         ipc = max(least, ipc)
-        return Budget(total, earlier, ipc, bits, total - fixed - ipc * bytes_per_ipc(0))
+        return Budget(total, ipc, bits, total - fixed - ipc * bytes_per_ipc(0))
 
-    def filled(
-        self, form: Rounded, package: Callable[[], DistilledSet], clean: Callable[[], None] = lambda: None
-    ) -> DistilledSet:
+    def filled(self, codes: Quantiser, package: Callable[[], DistilledSet], clean: Callable[[], None]) -> DistilledSet:
         """Give the codes all the bytes that the rest of the file leaves, and return the set.
 
-        `clean` may change the rounded values. If that costs too many bytes, they are rounded and cleaned again.
+        `clean` may change the quantised values. If that costs too many bytes, they are quantised and cleaned again.
         """
-        world = form.task.hardware.world
-        spare = world.lead(partial(self._spare, package()))
+        world = codes.task.hardware.world
+        spare = self.total - world.lead(package().file_size)
         for attempt in range(_ATTEMPTS):
-            form.fit(form.packed_size() + spare - _MARGIN_BYTES * 3**attempt)
+            codes.fit(codes.packed_size() + spare - _MARGIN_BYTES * 3**attempt)
             clean()
-            if (spare := world.lead(partial(self._spare, small := package()))) >= 0:
+            small = package()
+            if (spare := self.total - world.lead(small.file_size)) >= 0:
                 return small
         raise InputError(f"The set does not fit in {self.total:,} bytes. Give it --bytes {2 * (self.total - spare)}.")
 
-    def _spare(self, small: DistilledSet) -> int:
-        whole = merge_sets([self.earlier, small]) if self.earlier else small
-        return self.total - _SPARE_BYTES - _SPARE_CLASS_BYTES * len(whole.classes) - whole.file_size()
 
-
-def _fixed_bytes(task: Task, names: list[str], classes: int) -> int:
+def _fixed_bytes(task: Task, names: list[str], classes: int, images: int) -> int:
     """What a file takes however few its images. A whitened one has two tables: of gains, and of steps."""
-    tables = 2 * (task.colour and task.protocol.whitening != "none")
-    table_bits = _TABLE_BITS + 2 * math.log2(1 + 8 / math.sqrt(sum(task.counts)))  # Few images give rough gains.
-    text = _HEADER_BYTES + _SPARE_BYTES + len(zlib.compress(json.dumps(names).encode()))
-    return text + (_CLASS_BYTES + _SPARE_CLASS_BYTES) * classes + math.ceil(tables * table_bits * task.values / 8)
+    text = _HEADER_BYTES + _CLASS_BYTES * classes + len(zlib.compress(json.dumps(names).encode()))
+    if not task.colour or task.protocol.whitening == "none":
+        return text
+    table_bits = _TABLE_BITS + 2 * math.log2(1 + 8 / math.sqrt(images))  # Few images give rough gains.
+    return text + math.ceil(2 * table_bits * task.values / 8)
 
 
 def _least_ipc(task: Task, form: type[Form], preset: str, overrides: Mapping[str, Any]) -> int:

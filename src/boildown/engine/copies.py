@@ -7,11 +7,11 @@ from functools import partial
 import torch
 from torch import Generator, Tensor
 
-from boildown.core.contracts import Form
 from boildown.core.progress import announce
 from boildown.core.randomness import stream
 from boildown.core.recipe import cosine
 from boildown.data.dataset import Split
+from boildown.engine.quantiser import Quantiser
 from boildown.ops.likeness import CROWD, best_of_groups, closest, copy_excess
 from boildown.ops.optimiser import Optimiser
 from boildown.ops.whitening import dct, inverse_dct
@@ -64,49 +64,42 @@ def _disguised(images: Tensor, waiting: Tensor, near: Tensor, margin: float, rng
     return result
 
 
-def disguise_copies(
-    images: Tensor, split: Split, c: int, known: Tensor, attempt: int, seed: int, view: View = Tensor.detach
-) -> tuple[Tensor, int]:
-    """Images of class `c` with their near-copies, and those `known` to need it, disguised; and how many those were."""
-    near = neighbours(images, split, c, view)
-    copies = (copy_excess(images, near) > 0) | known
-    if not copies.any():
-        return images, 0
-    margin = _MARGIN * 2**attempt  # What is stored may follow only part of each change.
-    return _disguised(images, copies, near, margin, stream(seed, "disguise", attempt, c)), int(copies.sum())
-
-
-def _imitate(form: Form, images: Tensor) -> None:
-    if form.assign(images):
+def _imitate(codes: Quantiser, images: Tensor) -> None:
+    if codes.assign(images):
         return
-    optimiser = Optimiser("adam", form.parameter_groups(0.1), momentum=0.8)
+    optimiser = Optimiser("adam", codes.form.parameter_groups(0.1), momentum=0.8)
     for step in range(_FITTING_STEPS):
-        (form.decode(form.codes(), form.task.shape) - images).square().sum().backward(inputs=optimiser.learned)
+        (codes.images() - images).square().sum().backward(inputs=optimiser.learned)
         optimiser.step(cosine(step / _FITTING_STEPS, 0))
 
 
-def remove_copies(form: Form, split: Split, pixel_range: tuple[float, float] | None) -> int:
-    """Change the form's values until no example is a near-copy. Return how many had to change.
+def remove_copies(codes: Quantiser, split: Split, clamp: bool, suspects: Tensor | None = None) -> list[int]:
+    """Change the values until no example is a near-copy. Return the class of each that had to change.
 
-    A class without a crowd loses its fine detail in any case: an overlay of a few pictures is near none of them, yet
-    shows them all.
+    `suspects` lose their fine detail in any case. So does a class without a crowd: an overlay of a few pictures is
+    near none of them, yet shows them all.
     """
-    found: list[int] = []
+    task, classes, changed = codes.task, len(split.members), list[int]()
     exposed = set(split.classes_with_fewer(CROWD))
     for attempt in range(_ROUNDS + 1):
         with torch.no_grad():
-            by_class = list(form.decode(codes := form.codes(), split.shape).cpu().chunk(len(split.members)))
-        view = partial(form.as_stored, codes)
-        found.append(0)
+            examples, view = codes.images(), partial(codes.form.as_stored, codes.codes())
+        by_class, found = list(task.protocol.as_kept(examples.cpu(), split.pixel_range).chunk(classes)), list[int]()
         for c, images in enumerate(by_class):
-            announce("Looking for near-copies", c / len(by_class))
-            known = torch.full((len(images),), attempt == 0 and c in exposed)
-            by_class[c], count = disguise_copies(images, split, c, known, attempt, form.task.seed, view)
-            found[-1] += count
-        if not found[-1]:
-            return found[0]
-        _imitate(form, torch.cat(by_class).to(form.task.hardware.device))
-        if pixel_range:
-            form.clamp(*pixel_range)
+            announce("Looking for near-copies", c / classes)
+            near = neighbours(images, split, c, view)
+            copies = copy_excess(images, near) > 0
+            if attempt == 0:
+                copies |= c in exposed or (False if suspects is None else suspects.chunk(classes)[c])
+            if copies.any():
+                margin = _MARGIN * 2**attempt  # What is stored may follow only part of each change.
+                by_class[c] = _disguised(images, copies, near, margin, stream(task.seed, "disguise", attempt, c))
+                found += [c] * int(copies.sum())
+        changed = changed or found
+        if not found:
+            return changed
+        _imitate(codes, torch.cat(by_class).to(examples.device))
+        if clamp:
+            codes.clamp(*split.pixel_range)
     log.warning("Some images may still resemble single training images. Do not share this set as anonymous.")
-    return found[0]
+    return changed

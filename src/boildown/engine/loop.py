@@ -1,7 +1,6 @@
 """The one distillation step, for every method, form and sampler."""
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 from itertools import chain
 from typing import Any
@@ -9,56 +8,42 @@ from typing import Any
 import torch
 from torch import Generator, Tensor, nn
 
-from boildown.core.contracts import Form, Method, MethodSettings
-from boildown.core.errors import InputError
+from boildown.core.contracts import Method, MethodSettings
 from boildown.core.randomness import stream
 from boildown.core.recipe import cosine
 from boildown.core.task import Batch, Group, centred_targets
 from boildown.core.world import ALONE
-from boildown.engine.history import History
 from boildown.engine.memory import replayed, some_of
+from boildown.engine.quantiser import Quantiser
+from boildown.engine.schedule import Diverged, Stepper
 from boildown.ops.optimiser import Optimiser
 from boildown.training.real import RealBatches
 
 _MOST_FAILURES = 20  # Steps in a row without a finite gradient.
-_SETTLING = 0.6  # Of the schedule. By then values have their final size, and there is time to make up for rounding.
+_QUANTISED_FROM = 0.6  # Of the schedule. Values then have their final size, and there is time to make up for it.
 _UNREAD_STEPS = 20  # Steps that the host may run ahead of a GPU.
 
 
-class Diverged(InputError):
-    """The gradient or the set is no longer finite."""
-
-
-class Distiller(nn.Module):
-    """All the state of a run. Random numbers derive from the step, so `state_dict` is enough to resume."""
-
+class Distiller(Stepper):
     labels: Tensor
 
     def __init__(
         self,
         method: Method,
-        form: Form,
+        codes: Quantiser,
         real: RealBatches,
         settings: MethodSettings,
         pixel_range: tuple[float, float],
         memory: Batch | None = None,
-        onto_colours: Callable[[Tensor], Tensor] | None = None,
     ) -> None:
-        """`memory` holds fixed examples of earlier classes, which join the set wherever the method sees it.
-
-        `onto_colours` maps images to the colours that they must keep to.
-        """
-        super().__init__()
-        self.method, self.form, self.real, self.settings, self.memory = method, form, real, settings, memory
-        self.pixel_range, self.task, self.world = pixel_range, form.task, form.task.hardware.world
-        self.onto_colours = onto_colours
-        self.steps = self.failures = 0
-        self.history = History()
-        self.loss: float | None = None  # The latest finite one that the host has seen.
+        """`memory` holds fixed examples of earlier classes, which join the set wherever the method sees it."""
+        super().__init__(codes.task.hardware.world)
+        self.method, self.codes, self.real, self.settings, self.memory = method, codes, real, settings, memory
+        self.pixel_range, self.task, self.failures, form = pixel_range, codes.task, 0, codes.form
         self._unread: list[Tensor] = []
         self._clamp()
         with torch.no_grad():
-            examples = form()
+            examples = codes()
         self.per_class = len(examples) // self.task.classes
         labels = torch.arange(self.task.classes, device=examples.device).repeat_interleave(self.per_class)
         self.register_buffer("labels", labels, persistent=False)
@@ -77,15 +62,14 @@ class Distiller(nn.Module):
 
     def synthetic(self) -> Batch:
         """The examples as the protocol will keep them. Gradients pass through its rounding as if there were none."""
-        x, protocol = self.form(), self.task.protocol
+        x, protocol, form, space = self.codes(), self.task.protocol, self.codes.form, self.real.preparation.space
         if protocol.eight_bit:
-            x = x + (self.form.whiten(protocol.as_kept(self.form.unwhiten(x.detach()), self.pixel_range)) - x.detach())
-        return Batch.of(x, self.labels, self.targets.repeat_interleave(self.form.examples_per_label(), dim=0))
+            x = x + (space(protocol.as_kept(space.undo(x.detach()), self.pixel_range)) - x.detach())
+        return Batch.of(x, self.labels, self.targets.repeat_interleave(form.examples_per_label(), dim=0))
 
     def step(self, progress: float) -> None:
-        """Take one step at `progress`, from 0 to 1, through the schedule."""
-        if progress >= _SETTLING:
-            self.form.settle()
+        if progress >= _QUANTISED_FROM:
+            self.codes.begin()
         everything = self.synthetic()
         decoded = self._affordable(everything, self._rng("examples"))
         # Cut the graph here: decode once, and free each group's graph as it ends.
@@ -94,7 +78,7 @@ class Distiller(nn.Module):
         pairs = [(decoded.x, x.grad), (decoded.target, target.grad)]
         # A sum whose gradient is the one just found takes it back through the form.
         linear = sum((output * gradient).sum() for output, gradient in pairs if gradient is not None)
-        penalty = self.form.penalty(everything, self._rng("penalty"))
+        penalty = self.codes.form.penalty(everything, self._rng("penalty"))
         torch.as_tensor(linear if penalty is None else linear + penalty).backward(inputs=self.optimiser.learned)
         # A gradient whose square overflows would freeze Adam, so it counts as not finite.
         usable = sum((part.square().sum() for part in [x.detach(), *self.optimiser.gradients()]), total).isfinite()
@@ -102,7 +86,8 @@ class Distiller(nn.Module):
         self._clamp()
         with torch.no_grad():
             updated = self.synthetic().detach()
-        self.form.advance(updated, self._rng("form"))
+        self.codes.form.advance(updated, rng := self._rng("form"))
+        self.codes.advance(rng)
         self.method.advance(updated.joined(self.memory), self.steps, self._rng("method"))
         self.steps += 1
         self._unread.append(total.where(usable, torch.nan))
@@ -178,10 +163,9 @@ class Distiller(nn.Module):
         return examples[(within + self.per_class * torch.arange(self.task.classes)[:, None]).flatten()]
 
     def _clamp(self) -> None:
-        if self.onto_colours and not self.form.compact:
-            self.form.assign(self.onto_colours(self.form.unwhiten(self.form().detach())))
+        self.codes.keep_to_colours()
         if self.settings.clamp:
-            self.form.clamp(*self.pixel_range)
+            self.codes.clamp(*self.pixel_range)
 
     def _diverged(self) -> Diverged:
         rates = {name: rate for name, rate in self.settings.values().items() if name.endswith("_lr")}

@@ -5,10 +5,13 @@ from dataclasses import replace
 import torch
 from torch import Generator
 
+from boildown.core.errors import InputError
 from boildown.core.task import Batch, Task, centred_targets
+from boildown.data.corpus import Corpus
+from boildown.data.dataset import Data
 from boildown.ops.augment import augment
 from boildown.sets.distilled import DistilledSet
-from boildown.sets.merging import widened
+from boildown.sets.merging import matched_names, on_scale_of, widened
 from boildown.training.preparation import Preparation
 
 _LEAST_RECALLED = 100
@@ -30,7 +33,17 @@ def some_of(memory: Batch, new: int, rng: Generator) -> Batch:
 
 
 def replayed(memory: Batch, task: Task, real: int, rng: Generator) -> Batch:
-    """Stand-ins for the earlier classes' real images, which are gone. Without them, new classes take over."""
+    """Augmented copies of the memory, in place of its classes' real images. Without them, new classes take over."""
     drawn = memory[torch.randint(len(memory), (max(1, real // 2),), generator=rng)]
     x = augment(augment(drawn.x, "frepo", task.mirror, rng), "frepo", task.mirror, rng)
     return replace(drawn, x=x, target=centred_targets(drawn.label, task.outputs))
+
+
+def as_in_memory(corpus: Corpus, memory: DistilledSet) -> Data:
+    """New data on the memory's scale, with its spelling of the classes that both have."""
+    if memory.shape != corpus.shape:
+        raise InputError(
+            f"The memory's images have shape {list(memory.shape)}, but the data's have {list(corpus.shape)}. "
+            "Leave --size out, and give data with the same channels."
+        )
+    return on_scale_of(memory, Data(replace(corpus, classes=matched_names(corpus.classes, memory.classes))))

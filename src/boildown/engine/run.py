@@ -1,33 +1,22 @@
-"""From a plan and data to a finished set."""
+"""From a plan and its data to a finished set, or to a dry run's forecast."""
 
 import logging
 import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
-from functools import partial
 from pathlib import Path
+from typing import Any
 
-import torch
 from torch import Tensor
 
-from boildown.core.files import digest
-from boildown.core.randomness import stream
-from boildown.data.dataset import Data
-from boildown.engine.building import build
-from boildown.engine.checkpoint import Checkpoint
-from boildown.engine.closing import checks_copies, closed
-from boildown.engine.loop import Distiller, Diverged
-from boildown.engine.packaging import selected
-from boildown.engine.painting.painter import Painter
-from boildown.engine.painting.run import Painting
-from boildown.engine.plan import Plan
-from boildown.engine.schedule import Pace, take_steps
+from boildown.core.hardware import keep_freed_memory
+from boildown.engine.checkpoint import Checkpoint, refuse_unfinished
+from boildown.engine.ending import Ending
+from boildown.engine.plan import Plan, Run, Source
+from boildown.engine.schedule import Diverged, Pace, take_steps
 from boildown.sets.distilled import DistilledSet
 
 log = logging.getLogger(__name__)
-# Roughly what the search for near-copies takes, which is kept back from --time. It reads every training image, and
-# groups the 16 nearest to each example.
-_SECONDS_PER_VALUE, _SECONDS_PER_GROUPED_VALUE, _GROUPED = 2e-9, 5e-8, 16
 
 
 @dataclass(frozen=True)
@@ -39,69 +28,76 @@ class Outcome:
     kernel_predictor: Callable[[Tensor], Tensor] | None = None  # Takes plain images.
 
 
-def run(plan: Plan, data: Data, started: float, output: Path | None) -> Outcome:
-    """`started` is when the clock of `plan.seconds` began. With an `output`, the run can be resumed."""
-    if plan.method is None:
-        return Outcome(selected(plan, data))
-    if plan.task.protocol.backbone:
-        return _painted(plan, data, started, output)
-    distiller = build(plan, plan.method, data, output)
-    checkpoint = _checkpoint(plan, data, output, distiller.real.preparation.fingerprint)
-    prepare = partial(distiller.method.prepare, distiller.real)
+def run(plan: Plan[Any], source: Source, output: Path | None) -> Outcome:
+    """With an `output`, the run can be resumed."""
+    keep_freed_memory()
+    work, ending, world = plan.maker.start(plan, source.data, output), Ending(plan, source), plan.task.hardware.world
+    stepper, checkpoint, progress = work.stepper, None, 0.0
+    if output and stepper:
+        checkpoint = Checkpoint(output, _identity(plan, source, work))
+        progress = checkpoint.restore(stepper, world)
+        if stepper.steps:
+            log.info("Resuming from step %d.", stepper.steps)
+    elif output:
+        world.lead(lambda: refuse_unfinished(output))
+
+    deadline = None
+    if plan.choices.seconds is not None:
+        seconds = source.time_share * plan.choices.seconds
+        deadline = source.started + (1 - progress) * seconds - min(work.closing_seconds, seconds / 2)
+    ending.prepare(_left(deadline))
+    work.prepare(_left(deadline))
+    if stepper and deadline is not None and not progress and time.monotonic() > deadline:
+        log.warning("Reading and set-up used all of --time, so only one step is taken. Give it longer.")
     try:
-        pace = _carry_out(plan, distiller, prepare, checkpoint, started, closing_seconds(plan, data))
-        distiller.check_finite()
+        pace = take_steps(stepper, work.steps, deadline, progress, checkpoint) if stepper else Pace()
+        draft = work.finish()
     except Diverged:
         # It would only diverge again, and would stand in the way of a run with a lower rate.
-        if checkpoint and distiller.world.leads:
+        if checkpoint and world.leads:
             checkpoint.path.unlink(missing_ok=True)
         raise
-    (small, removed), preparation = closed(plan, data, distiller), distiller.real.preparation
-    with torch.no_grad():
-        predictor = distiller.method.predictor(
-            small.batch(preparation, small.protocol), stream(plan.task.seed, "kernel")
-        )
-    on_pixels = (lambda images: predictor(preparation(images.to(preparation.device)))) if predictor else None
-    return Outcome(small, distiller.steps, pace.seconds_per_step, removed, on_pixels)
+    steps = stepper.steps if stepper else 0
+    small, removed = ending.finish(draft, steps)
+    return Outcome(small, steps, pace.seconds_per_step, removed, work.kernel_predictor(small))
 
 
-def _painted(plan: Plan, data: Data, started: float, output: Path | None) -> Outcome:
-    painting = Painting.of(plan, data, output)
-    checkpoint = _checkpoint(plan, data, output, digest([each.fingerprint for each in painting.describers]))
-    pace = _carry_out(plan, painting.painter, painting.prepare, checkpoint, started, painting.forecast(None).closing)
-    small, removed = painting.finish()
-    return Outcome(small, painting.painter.steps, pace.seconds_per_step, removed)
+def rehearse(plan: Plan[Any], source: Source, output: Path | None) -> dict[str, Any]:
+    """A dry run: predict the time up to the saved file, the peak memory and the disk."""
+    keep_freed_memory()
+    work, ending, limit = plan.maker.start(plan, source.data, output), Ending(plan, source), plan.choices.seconds
+    spent = time.monotonic() - source.started
+    forecast = work.forecast(limit)
+    seconds, pace, needs = spent + ending.forecast(limit) + forecast.seconds, forecast.seconds_per_step, forecast.needs
+    steps = work.steps if limit is None or not pace else max(1, round((limit - seconds) / pace))
+    if plan.budget:
+        needs = needs._replace(file=plan.budget.total)
+    elif forecast.draft:
+        needs = needs._replace(file=ending.file_size(forecast.draft))
+    return {
+        "dry_run": True,
+        "path": output and str(output),
+        "protocol": plan.task.protocol.name,
+        "method": plan.maker.name,
+        "shape": list(plan.task.shape),
+        "steps": steps,
+        "seconds": seconds + steps * pace,
+        "seconds_per_step": pace,
+        "examples": forecast.examples + len(plan.choices.memory or ()),
+        "stored_values": plan.task.examples * plan.task.values,
+        "memory_bytes": needs.peak,
+        "disk_bytes": needs.disk + forecast.cache_bytes,
+        "file_bytes": needs.file,
+    }
 
 
-def _carry_out(
-    plan: Plan,
-    worker: Distiller | Painter,
-    prepare: Callable[[float | None], None],
-    checkpoint: Checkpoint | None,
-    started: float,
-    closing: float,
-) -> Pace:
-    """`prepare` is told the seconds that are left, and `closing` seconds are kept back from them."""
-    progress = checkpoint.restore(worker, worker.world) if checkpoint else 0.0
-    if worker.steps:
-        log.info("Resuming from step %d.", worker.steps)
-    deadline = None
-    if plan.seconds is not None:
-        deadline = started + (1 - progress) * plan.seconds - min(closing, plan.seconds / 2)
-    prepare(None if deadline is None else deadline - time.monotonic())
-    if deadline is not None and not progress and time.monotonic() > deadline:
-        log.warning("Reading and set-up used all of --time, so only one step is taken. Give it longer.")
-    return take_steps(worker, plan.settings.steps, deadline, progress, checkpoint)
+def _left(deadline: float | None) -> float | None:
+    return None if deadline is None else deadline - time.monotonic()
 
 
-def closing_seconds(plan: Plan, data: Data) -> float:
-    grouped = min(len(data.train), _GROUPED * (plan.task.start_images + plan.task.classes))
-    seconds = (_SECONDS_PER_VALUE * len(data.train) + _SECONDS_PER_GROUPED_VALUE * grouped) * plan.task.values
-    return checks_copies(plan, data) * seconds
-
-
-def _checkpoint(plan: Plan, data: Data, output: Path | None, preparation: str) -> Checkpoint | None:
+def _identity(plan: Plan[Any], source: Source, work: Run) -> dict[str, Any]:
+    """All that must not change between two sittings of one run."""
     record = {key: value for key, value in asdict(plan.record()).items() if key not in ("changed", "steps")}
-    record |= {"data": data.train.fingerprint, "size": list(data.shape), "memory": plan.memory and plan.memory.digest()}
-    identity = record.pop("settings") | record | {"preparation": preparation}
-    return None if output is None else Checkpoint(output, identity)
+    data, memory = source.data, plan.choices.memory
+    record |= {"data": data.train.fingerprint, "size": list(data.shape), "memory": memory and memory.digest()}
+    return record.pop("settings") | record | {"preparation": work.fingerprint}

@@ -1,5 +1,6 @@
 """Show each class's images to an init or a selector."""
 
+import logging
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -10,14 +11,16 @@ from torch import Generator, Tensor
 from torch.nn import functional
 
 from boildown.core.contracts import Selection
+from boildown.core.errors import InputError, choose, first_few
 from boildown.core.hardware import Hardware
 from boildown.core.progress import announce
 from boildown.core.randomness import stream
 from boildown.core.recipe import Recipe
 from boildown.core.task import Task
-from boildown.data.dataset import Split
+from boildown.data.dataset import Data, Split
 from boildown.engine.copies import neighbours
-from boildown.inits import INITS, SELECTORS, select_members
+from boildown.engine.grow import grown
+from boildown.inits import INITS, REAL_STARTS, SELECTORS, filled_up, select_members
 from boildown.ops.likeness import CROWD, copy_excess
 from boildown.ops.whitening import Whitening
 from boildown.sets.distilled import DistilledSet
@@ -27,8 +30,11 @@ from boildown.training.real import Examples
 from boildown.training.statistics import fit_whitening
 from boildown.training.trainer import Trainer
 
+log = logging.getLogger(__name__)
+
 _MOST_PIXEL_FEATURES = 1024
 _CHUNK_VALUES = 1 << 20
+_GROWING_SHARE = 0.5  # Of --time, when `grow` gives the starts.
 
 
 @dataclass(frozen=True)
@@ -83,12 +89,22 @@ class Starts:
         whitening = fit_whitening(split, task.protocol.whitening)
         return Starts(split, task, whitening, Whitened(whitening, task.protocol.whitening), features)
 
-    def images(self, init: str, count: int) -> Tensor:
-        """Return `count` images of each class in turn."""
-        return torch.cat([INITS[init](members, count, rng) for members, rng in self._classes(init, count)])
+    def images(self, init: str, count: int, seconds: float | None = None) -> Tensor:
+        """Return `count` images of each class in turn. `seconds` is the run's --time."""
+        if init in INITS:
+            return torch.cat([INITS[init](members, count, rng) for members, rng in self._classes(init, count)])
+        picks = self.selected(init, count, seconds and _GROWING_SHARE * seconds).indices
+        labels, filled = self.split.labels[picks], []
+        for c, index in enumerate(self.split.members):
+            members = ClassMembers(self.split, index, self.whitening, partial(_pixels_of, self.split))
+            images = self.split.images(picks[labels == c])
+            filled.append(filled_up(images, count, members, stream(self.task.seed, "fill", c)))
+        return torch.cat(filled)
 
-    def selected(self, selector: str, count: int) -> Selection:
+    def selected(self, selector: str, count: int, seconds: float | None = None) -> Selection:
         """Return up to `count` indices of each class in turn, with weights for the mean over the whole split."""
+        if selector == "grow":
+            return grown(self.split, self.task, count, seconds)
         indices, weights = [], []
         for everyone, (members, rng) in zip(self.split.members, self._classes(selector, count), strict=True):
             chosen = select_members(SELECTORS[selector], members, count, rng)
@@ -116,6 +132,37 @@ class Starts:
             yield ClassMembers(self.split, index, self.whitening, embed), stream(self.task.seed, "init", c)
 
 
+def check_init(init: str, private: bool) -> None:
+    choose("init", init, dict.fromkeys([*INITS, *REAL_STARTS]))
+    if private and init in REAL_STARTS:
+        raise InputError(
+            f"The init {init} starts from real images, as --boost and most paper presets do, which a private run "
+            "cannot. Leave that option out, or add --init centres."
+        )
+
+
+def unused_features(init: str) -> dict[str, str]:
+    reasons = {"random": "random compares no images", "noise": "noise compares no images", "grow": "grow has its own"}
+    return {"features": reasons[init]} if init in reasons else {}
+
+
+def advise_on_start(init: str, task: Task, data: Data, private: bool) -> None:
+    """Warn of a synthetic set that will not be small, or that cannot hide its training images."""
+    if private:
+        return
+    if task.examples >= len(data.train):
+        log.warning("The set will be no smaller than the %d training images. Lower --ipc.", len(data.train))
+    if init in REAL_STARTS:
+        log.warning("The set starts from real images, which may stay recognisable in it.")
+    elif rare := [data.classes[c] for c in data.train.classes_with_fewer(CROWD)]:
+        log.warning(
+            "Classes with fewer than %d different pictures cannot hide them in a crowd, so their images are "
+            "blurred: %s. Add pictures, or keep real ones with prune if the set will not be shared.",
+            CROWD,
+            first_few(rare),
+        )
+
+
 def blends(split: Split, counts: Sequence[int], rng: Generator) -> tuple[Tensor, Tensor]:
     """The default starts and their labels, with `counts` images of each class that has any."""
     space, present = fit_whitening(split, "none"), [c for c, index in enumerate(split.members) if len(index)]
@@ -136,7 +183,7 @@ def _as_before(small: DistilledSet, split: Split) -> Starts | None:
 
 def starting_rows(small: DistilledSet, split: Split) -> Tensor:
     """The indices of the real images that a set was picked from or started from, as far as they can be told."""
-    if not (small.run and small.run.init in SELECTORS and (starts := _as_before(small, split))):
+    if not (small.run and small.run.init in REAL_STARTS and (starts := _as_before(small, split))):
         return torch.arange(0)
     return starts.selected(small.run.init, small.run.starts).indices
 
@@ -147,7 +194,7 @@ def starts_again(small: DistilledSet, split: Split) -> list[Tensor] | None:
     The file does not hold them. Reports get shared, so those that copy a training image are left out, and so are
     all of a class with too few pictures to hide in.
     """
-    if not (small.run and small.run.method not in SELECTORS and (starts := _as_before(small, split))):
+    if not (small.run and small.run.method not in REAL_STARTS and (starts := _as_before(small, split))):
         return None
     images = starts.images(small.run.init, small.run.starts).chunk(len(small.classes))
     exposed = set(split.classes_with_fewer(CROWD))

@@ -14,8 +14,6 @@ from boildown.api.reading import load, read
 from boildown.core.contracts import Method
 from boildown.core.randomness import stream
 from boildown.core.task import Shape
-from boildown.data.dataset import Data
-from boildown.engine.building import build
 from boildown.engine.checkpoint import Checkpoint
 from boildown.engine.loop import Distiller
 
@@ -34,27 +32,25 @@ def check_method(
     labels = torch.arange(3).repeat(20)
     rng = stream(0, "contract")
     data = read(((torch.rand(3, *shape, generator=rng)[labels] + torch.rand(60, *shape, generator=rng)) / 2, labels))
-    overrides = {"width": 8, **(settings or {})}
+    options: dict[str, Any] = {"form": form, "preset": preset, "protocol": protocol, "device": "cpu"}
+    overrides = dict(settings or {})
+    if "width" not in Request.of(ipc, method, overrides, **options).plan(data).settings.unused():
+        overrides.setdefault("width", 8)
 
     def fresh() -> Distiller:
-        return _distiller(
-            Request.of(ipc, method, overrides, form=form, preset=preset, protocol=protocol, device="cpu"), method, data
-        )
+        plan = Request.of(ipc, method, overrides, **options).plan(data)
+        run = plan.maker.start(plan, data, None)
+        run.prepare(None)
+        assert isinstance(run.stepper, Distiller)
+        return run.stepper
 
     with tempfile.TemporaryDirectory() as folder:
         _check_loss_is_pure(fresh())
         _check_resume(fresh(), fresh(), Checkpoint(Path(folder, "resume"), {}))
         path = Path(folder, "set.safetensors")
-        options: dict[str, Any] = {"method": method, "form": form, "preset": preset, "set": overrides, "device": "cpu"}
-        small = distill(data, path, ipc=ipc, steps=2, protocol=protocol, check=False, **options)
+        small = distill(data, path, ipc=ipc, steps=2, method=method, set=overrides, check=False, **options)
         _require(_same(load(path).images, small.images), "a saved set must load to the same images")
         _require(small.stored_values <= ipc * 3 * small.images[0].numel(), "the set must keep to its budget")
-
-
-def _distiller(request: Request, method: type[Method], data: Data) -> Distiller:
-    distiller = build(request.plan(data), method, data)
-    distiller.method.prepare(distiller.real, None)
-    return distiller
 
 
 def _check_loss_is_pure(distiller: Distiller) -> None:

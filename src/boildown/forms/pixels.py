@@ -1,6 +1,6 @@
 """Plain images, one stored value for each pixel."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import final
 
@@ -61,6 +61,3 @@ class Pixels(Form):
         self.mixing = None
         self.whitened.copy_(self.whiten(images))
         return True
-
-    def final_codes(self, keep: Callable[[Tensor], Tensor]) -> dict[str, Tensor]:
-        return {"images": keep(self.codes()["images"])}

@@ -1,7 +1,5 @@
 """What a set starts from: real images that a selector picks, or synthetic ones."""
 
-from functools import partial
-
 import torch
 from torch import Generator, Tensor
 
@@ -25,8 +23,8 @@ def select_members(selector: Selector, members: Members, count: int, rng: Genera
     return selector(rows - rows.mean(0), min(count, len(members)), rng)
 
 
-def _start_from(selector: Selector, members: Members, count: int, rng: Generator) -> Tensor:
-    images = members.images(select_members(selector, members, count, rng).indices)
+def filled_up(images: Tensor, count: int, members: Members, rng: Generator) -> Tensor:
+    """A small class's picks, repeated until there are `count`."""
     if len(images) == count:
         return images
     # Exact repeats would get equal gradients and never part.
@@ -34,8 +32,6 @@ def _start_from(selector: Selector, members: Members, count: int, rng: Generator
     return torch.cat([images, repeats.lerp(synthetic.noise(members, len(repeats), rng), 0.1)])
 
 
-INITS: dict[str, Init] = {
-    "centres": synthetic.centres,
-    "noise": synthetic.noise,
-    **{name: partial(_start_from, selector) for name, selector in SELECTORS.items()},
-}
+INITS: dict[str, Init] = {"centres": synthetic.centres, "noise": synthetic.noise}
+# Each is a method and an init. `grow` works on all classes at once, and so is no `Selector`.
+REAL_STARTS = (*SELECTORS, "grow")

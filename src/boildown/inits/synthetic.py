@@ -2,12 +2,16 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import Generator, Tensor
 
 from boildown.core.contracts import Members
 from boildown.ops.clustering import kmeans
 from boildown.ops.likeness import CROWD
+from boildown.ops.whitening import dct, inverse_dct
+
+_MOST_AVERAGED = 256
 
 
 def noise(members: Members, count: int, rng: Generator) -> Tensor:
@@ -19,29 +23,36 @@ def centres(members: Members, count: int, rng: Generator) -> Tensor:
     """k-means centres of large clusters, each given back the texture that averaging removes.
 
     A bare centre is several times fainter than a real image once whitened, and trains networks badly. White
-    noise does not mend that, so the texture is a blend of a crowd of the cluster's pictures. A group of look-alikes
+    noise does not mend that, so the texture is noise with the cluster's own spectrum. A group of look-alikes
     counts once, however many frames it has.
     """
     rows = torch.randperm(len(members), generator=rng)[: max(2000, 2 * CROWD * count)]
-    groups, order = members.groups(rows).sort(stable=True)
-    sizes = groups.unique_consecutive(return_counts=True)[1]
-    rows, first = rows[order], sizes.cumsum(0) - sizes
-
-    def frames(pictures: Tensor, wanted: int) -> Tensor:
-        """Equally many images of each picture: one, or more if that makes fewer than `wanted`."""
-        each = torch.arange(min(-(-wanted // len(pictures)), int(sizes[pictures].max())))[:, None]
-        offset = torch.randint(len(rows), pictures.shape, generator=rng) + each
-        return members.images(rows[first[pictures] + offset % sizes[pictures]].flatten())
-
-    features, everyone = members.features(rows[first]), torch.randperm(len(first), generator=rng)
-    _, cluster = kmeans(features - features.mean(0), max(1, min(count, len(first) // (4 * CROWD))), rng)
-    clusters = [own for c in cluster.unique() if len(own := everyone[cluster[everyone] == c]) >= 2 * CROWD]
-    clusters = clusters or [everyone]
-    means = [frames(own[:256], 8 * CROWD).mean(0) for own in clusters]
-    starts = []
-    for i in range(count):
-        own, mean = clusters[i % len(clusters)], means[i % len(clusters)]
-        crowd = frames(own[torch.randperm(len(own), generator=rng)[: max(CROWD, min(2 * CROWD, len(own) // 2))]], CROWD)
-        starts.append(mean.lerp(crowd.mean(0), math.sqrt(len(crowd))))
+    rows = rows[np.sort(np.unique(members.groups(rows).numpy(), return_index=True)[1])]
+    features = members.features(rows)
+    _, cluster = kmeans(features - features.mean(0), max(1, min(count, len(rows) // (4 * CROWD))), rng)
+    clusters = [own for c in cluster.unique() if len(own := rows[cluster == c]) >= 2 * CROWD] or [rows]
+    starts = torch.empty(count, *members.images(rows[:1]).shape[1:])
+    for i, own in enumerate(clusters):
+        pictures, wanted = _winsorised(members.images(own[:_MOST_AVERAGED])), starts[i :: len(clusters)]
+        mean = pictures.mean(0)
+        wanted.copy_(mean + _texture(pictures - mean, len(wanted), rng))
     # Equal starts, which tiny classes give, would get equal gradients and never part.
-    return torch.stack(starts).lerp(noise(members, count, rng), 0.02)
+    return starts.lerp(noise(members, count, rng), 0.02)
+
+
+def _winsorised(pictures: Tensor) -> Tensor:
+    """Clip each pixel's extremes, which erases a name or a mark that less than a crowd of the pictures has."""
+    ignored, ordered = min(CROWD - 1, (len(pictures) - 1) // 3), pictures.sort(0).values
+    return pictures.clamp(ordered[ignored], ordered[-1 - ignored])
+
+
+def _texture(deviations: Tensor, count: int, rng: Generator) -> Tensor:
+    """Noise with the spectrum and colours of `deviations`, strong where they are.
+
+    Every frequency gets a random sign, so no shape from any picture is left.
+    """
+    mixtures = torch.randn(count, len(deviations), generator=rng) / math.sqrt(len(deviations))
+    signs = 2 * torch.randint(2, (count, 1, *deviations.shape[2:]), generator=rng) - 1
+    scrambled = inverse_dct(signs * dct(torch.tensordot(mixtures, deviations, 1)))
+    power = deviations.square().mean((0, 1))
+    return scrambled * (power / power.mean().clamp(min=1e-12)).sqrt()

@@ -27,6 +27,9 @@ class GradientSettings(MethodSettings):
     outer: int = setting(1, "Steps that one network serves.", at_least=1)
     inner: int = setting(10, "Epochs that it trains on the set between them.", at_least=1)
 
+    def unused(self) -> dict[str, str]:
+        return {} if self.outer > 1 else {"inner": "a network serves only one step"}
+
 
 def gradient_distance(ours: Sequence[Tensor], theirs: Sequence[Tensor]) -> Tensor:
     """Sum one minus the cosine over every output unit of every layer."""

@@ -87,7 +87,7 @@ class FRePo(Method):
         return augmented + self.settings.keep_plain
 
     def _kernel_rows(self, synthetic: Batch, rng: Generator) -> Batch:
-        """The set in the guises that networks will see it in. Any that are left as they are come first."""
+        """Augmented copies of the set, as networks will see it. Any that are left as they are come first."""
         settings, copies = self.settings, self._copies(len(synthetic))
         images = synthetic.x.repeat(copies, 1, 1, 1)
         plain = len(synthetic) if settings.keep_plain or settings.anchor else 0

@@ -1,4 +1,4 @@
-"""FRePo's settings, and their values for each kind of protocol. None depends on how long the run is."""
+"""FRePo's settings, and its recipes. None depends on how long the run is."""
 
 import math
 from dataclasses import dataclass, replace
@@ -9,8 +9,6 @@ from boildown.core.settings import setting
 from boildown.core.task import Task
 from boildown.methods.cost import affordable_steps
 
-# A stage of this many classes learns general images alone, and gains more from cheaper steps than from the memory.
-_SELF_SUFFICIENT_CLASSES = 10
 _MOST_DOUBLED = 1000  # Images, below which the kernel can afford to hold each twice.
 
 
@@ -38,6 +36,14 @@ class FRePoSettings(MethodSettings):
     pool_augment: str = setting("frepo", "Augmentation while pool networks train.", choices=AUGMENTATIONS)
     label_scaling: bool = setting(False, "Start labels at 1/sqrt(classes/10) of their size.")
 
+    def unused(self) -> dict[str, str]:
+        unused = {} if self.platt else {"leniency": "platt is off"}
+        if self.augment == "none":
+            unused |= dict.fromkeys(("augment_share", "least_rows"), "augment is none")
+        if not self.lifetime:
+            unused |= dict.fromkeys(("pool_lr", "pool_batch", "pool_augment"), "the pool never trains")
+        return unused
+
     def pool_recipe(self, task: Task) -> Recipe:
         """One update of a pool network, with the protocol's loss and mirroring."""
         wanted = task.protocol.recipe
@@ -46,123 +52,57 @@ class FRePoSettings(MethodSettings):
         return Recipe(loss=wanted.loss, flip=wanted.flip, steps=1, augment=self.pool_augment).updated(own | decay)
 
 
+# The pool averages where most networks take a maximum or a stride, whose gradients are mostly noise.
+_HARD_LABELS = FRePoSettings(
+    network="conv-avg",
+    image_lr=0.07,
+    decay=0.01,
+    coarse_heads=0.5,
+    class_means=2.0,
+    moments=15.0,
+    pool_size=2,
+    pool_batch=50,
+)
+# These sets fit their pool closely, so it must be like the networks that will train on them.
+_LEARNED_LABELS = FRePoSettings(
+    steps=1500, image_lr=0.02, label_lr=0.005, decay=0.015, augment="frepo", lifetime=300, pool_every=1
+)
+RECIPES = {
+    "hard labels, colour": replace(_HARD_LABELS, steps=1000, real_batch=200, ridge=0.1, least_rows=300, pool_lr=2e-3),
+    "hard labels, grey": replace(
+        _HARD_LABELS, steps=800, real_batch=400, ridge=0.05, least_rows=600, pool_lr=5e-3, pool_every=1, lifetime=200
+    ),
+    "learned labels, colour": replace(
+        _LEARNED_LABELS, ridge=0.02, clamp=False, flip=True, augment_share=0.4, leniency=0.5, coarse_heads=0.5
+    ),
+    "learned labels, grey": replace(_LEARNED_LABELS, ridge=0.01, keep_plain=True),
+}
+
+
 def fast(task: Task) -> FRePoSettings:
-    if task.protocol.backbone:  # Its features are fixed, and painting will miss them by more than a close fit gains.
-        return FRePoSettings(real_batch=1024, ridge=0.3, least_rows=1, pool_size=1, lifetime=0)
-    settings = _for_cross_entropy(task) if task.protocol.hard_labels else _for_squared_error(task)
-    return _for_growing(settings, task) if task.growing else settings
-
-
-def _for_cross_entropy(task: Task) -> FRePoSettings:
-    """The pool averages where most networks take a maximum or a stride: their gradients are mostly noise."""
-    settings = FRePoSettings(
-        steps=affordable_steps(task, 1000),
-        network="conv-avg",
-        image_lr=0.07,
-        decay=0.01,
-        real_batch=200,
-        ridge=0.1,
-        augment=task.protocol.recipe.augment,
-        least_rows=min(300, 10 * task.start_images),
-        coarse_heads=0.5,
-        class_means=2.0,
-        moments=15.0,
-        pool_size=2,
-        pool_lr=2e-3,
-        pool_batch=50,
-        pool_augment=task.protocol.recipe.augment,
-    )
-    if task.colour:
-        return settings
-    # Grey sets gain from a closer fit and a pool that has learned more. Colour ones lose.
-    closer = replace(settings, least_rows=min(600, 10 * task.start_images), real_batch=400, ridge=0.05)
-    return replace(closer, steps=affordable_steps(task, 800), pool_lr=5e-3, pool_every=1, lifetime=200)
-
-
-def _for_squared_error(task: Task) -> FRePoSettings:
-    # Whitened sets gain from being robust to augmentation, and tiny ones from the copies that it gives.
-    augmented = task.colour or task.start_images < FRePoSettings.least_rows
-    settings = FRePoSettings(
-        steps=affordable_steps(task, 1500),
-        label_lr=0.01 if task.colour else 0.003,
-        image_lr=0.022 if task.colour else 0.03,
-        network="conv,conv-bn" if task.colour else "conv",
-        pool_every=3 if task.colour else 2,
-        lifetime=60 if task.colour else 100,
-        clamp=not task.colour,  # Whitened sets want more contrast than [0, 1] allows.
-        platt=not (task.private and task.colour),  # Cross-entropy would chase the hard cases, which a stand-in invents.
-        augment="frepo" if augmented else "none",
-        ridge=1e-2 if augmented else 1e-3,
-    )
-    return settings if task.growing or task.start_images > task.examples else _for_free_pixels(settings, task)
-
-
-def _for_free_pixels(settings: FRePoSettings, task: Task) -> FRePoSettings:
-    """They fit their pool closely, so the pool must be like the networks that will train on them."""
+    """A row of `RECIPES`, fitted to the set's size."""
+    labels, wanted = "hard" if task.protocol.hard_labels else "learned", task.protocol.recipe
+    recipe = RECIPES[f"{labels} labels, {'colour' if task.colour else 'grey'}"]
+    recipe = replace(recipe, steps=affordable_steps(task, recipe.steps))
+    if task.protocol.hard_labels:
+        least_rows = min(recipe.least_rows, 10 * task.start_images)
+        return replace(recipe, least_rows=least_rows, augment=wanted.augment, pool_augment=wanted.augment)
+    doubled = task.start_images < _MOST_DOUBLED
     width = 16 * round(math.sqrt(task.examples * task.values) / 140)  # The more values, the wider a pool they need.
-    settings = replace(
-        settings,
-        network="conv",
-        width=min(max(width, settings.width), 64, task.protocol.recipe.width),
-        lifetime=300,
-        pool_every=1,
-        pool_batch=min(max(32, task.examples // 3), settings.pool_batch),
-        image_lr=0.02,
-        label_lr=0.005,
-        decay=0.015,  # Without it, gradient noise builds up wherever the loss is flat, and networks train worse.
+    recipe = replace(
+        recipe,
+        width=min(max(width, recipe.width), 64, wanted.width),
+        pool_batch=min(max(32, task.examples // 3), recipe.pool_batch),
+        flip=recipe.flip and doubled and task.mirror,
+        keep_plain=recipe.keep_plain and doubled,
     )
-    many = task.examples >= settings.least_rows
-    # Those networks see each image in many guises, and the kernel comes closer to that with two than with one.
-    doubled = many and task.examples < _MOST_DOUBLED
-    if not task.colour:
-        return replace(settings, augment="frepo", ridge=1e-2, keep_plain=True) if doubled else settings
-    if many and task.coarse and _trains_briefly(task):
-        return _for_many_coarse_images(settings, task)
-    if many:
-        settings = replace(settings, real_batch=512, augment_share=0.4, flip=doubled and task.mirror)
-    if task.private:
-        return settings
-    # Much of a colour dataset is beyond any tiny set, and chasing it costs the rest.
-    settings = replace(settings, leniency=0.5, coarse_heads=0.5)
-    ridge = _loose_ridge(task) if _trains_briefly(task) else 0.02
-    return replace(settings, ridge=ridge, real_batch=256 if task.classes <= 20 else 512) if many else settings
-
-
-def _trains_briefly(task: Task) -> bool:
-    return not task.protocol.recipe.steps_by_size
-
-
-def _loose_ridge(task: Task) -> float:
-    """A short training cannot fit many images closely, so the head must not either."""
-    return min(0.3, task.examples / 1600)
-
-
-def _for_many_coarse_images(settings: FRePoSettings, task: Task) -> FRePoSettings:
-    """Values move far before their rounding does."""
-    loose = replace(settings, ridge=_loose_ridge(task), coarse_heads=0.5, class_means=1.0, augment_share=0.8)
-    return replace(loose, real_batch=512, image_lr=0.05, label_lr=0.015, pool_size=2, lifetime=200, pool_batch=64)
-
-
-def _for_growing(settings: FRePoSettings, task: Task) -> FRePoSettings:
-    """Images that only tell a few classes apart say little against later ones, so they must also look like their class.
-
-    With few classes the labels stay fixed, because the scales that separate stages learn for them would not agree.
-    """
-    if task.classes >= _SELF_SUFFICIENT_CLASSES:
-        if task.protocol.hard_labels or task.private or not task.colour:
-            return replace(settings, joint=False)
-        general = replace(
-            settings, ridge=max(0.06, _loose_ridge(task)), leniency=0.5, coarse_heads=0.5, class_means=1.0
-        )
-        return replace(general, joint=False, network="conv", image_lr=0.04)
-    return replace(
-        settings,
-        steps=settings.steps * min(task.examples + 30, 200) // 200,
-        real_batch=min(32 * task.classes, settings.real_batch),
-        anchor=0.0 if settings.class_means else min(1, 2 / task.classes),
-        platt=False,
-        label_lr=0.0,
-    )
+    if task.colour and task.classes > 20:
+        recipe = replace(recipe, real_batch=512)
+    if (
+        task.colour and not wanted.steps_by_size
+    ):  # A short training cannot fit many images closely, so the head must not.
+        recipe = replace(recipe, ridge=min(max(0.01, task.examples / 1600), 0.3))
+    return recipe
 
 
 def paper(task: Task) -> FRePoSettings:

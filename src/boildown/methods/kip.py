@@ -30,6 +30,11 @@ class KIPSettings(MethodSettings):
     ridge: float = setting(1e-3, "Regulariser, relative to the mean kernel diagonal.", at_least=1e-10)
     label_solve: bool = setting(False, "End by solving for the best labels in closed form.")
 
+    def unused(self) -> dict[str, str]:
+        if self.kernel == "conv":
+            return {"depth": "the kernel is a network's"}
+        return dict.fromkeys(("width", "precision"), f"the {self.kernel} kernel needs no network")
+
     @property
     def changes_labels(self) -> bool:
         return self.label_solve or self.label_lr > 0

@@ -108,8 +108,8 @@ class MTT(Method):
         self.experts = self._experts(real).gather(self._wanted(seconds), seconds and _EXPERT_SHARE * seconds)
 
     def rehearse(self, real: RealData, seconds: float | None) -> tuple[float, int]:
-        stand_in, needed, size = self._experts(real).rehearse(self._wanted(seconds))
-        self.experts = [stand_in]
+        trial, needed, size = self._experts(real).rehearse(self._wanted(seconds))
+        self.experts = [trial]
         share = min(1, _EXPERT_SHARE * seconds / needed) if seconds and needed else 1
         return share * needed, round(share * size)
 

@@ -27,6 +27,9 @@ class RFADSettings(MethodSettings):
     platt: bool = setting(True, "Score predictions by cross-entropy at a learned temperature, not squared error.")
     first_scale: float = setting(8.0, "The inverse temperature at the start.", at_least=1e-3)
 
+    def unused(self) -> dict[str, str]:
+        return {} if self.platt else {"first_scale": "platt is off"}
+
 
 @final
 class RFAD(Method):

@@ -12,7 +12,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from boildown.core.contracts import Space
 from boildown.core.protocol import to_eight_bits
 from boildown.core.randomness import stream
 from boildown.ops.whitening import Whitening, dct, inverse_dct
@@ -29,7 +28,7 @@ def few_digits(positive: Tensor, bits: int) -> Tensor:
     return torch.ldexp((mantissa * (2 << bits)).round() / (2 << bits), exponent)
 
 
-def spectral_space(space: Space, images: Tensor, device: torch.device) -> Whitening:
+def spectral_space(space: Callable[[Tensor], Tensor], images: Tensor, device: torch.device) -> Whitening:
     """The gain that `space` gives each frequency of the images' own colours, as a whitening that is quick to apply."""
     pixels = images[:: 1 + images.numel() // _CHUNK_VALUES].transpose(0, 1).flatten(1).double().cpu()
     colours = torch.linalg.eigh(torch.atleast_2d(pixels.cov())).eigenvectors.to(device, images.dtype)

@@ -1,1 +1,1 @@
-"""Differential privacy: one noisy release, and a stand-in for the data that is made from it alone."""
+"""Differential privacy: one noisy release, and a surrogate for the data that is made from it alone."""

@@ -1,43 +1,50 @@
-"""Warn of a budget that the data is too small for. This reads true counts, so it goes to the log and into no file."""
+"""Warn of a budget that the data is too small for.
+
+Users act on advice, and the epsilon that they choose is stated in the file. So it comes from the noisy counts alone.
+"""
 
 import logging
 import math
-
-import numpy as np
+from collections.abc import Sequence
 
 from boildown.core.errors import first_few
-from boildown.data.dataset import Data
-from boildown.data.units import unit_name, units_of
 from boildown.privacy.mechanism import noise_multiplier
 
 log = logging.getLogger(__name__)
+
 _SUGGESTED = (0.1, 0.3, 1, 2, 3, 5, 8, 10)
 
 
-def advise(data: Data, epsilon: float, delta: float, noise_length: float) -> None:
+def _needed(epsilon: float, delta: float, noise_length: float) -> int:
     """`noise_length` is that of a class's sum at a multiplier of 1. A class with fewer units is drowned in it."""
-    units, noun = units_of(data.train.part), f"{unit_name(data.corpus)}s"
-    counts = np.bincount(data.train.part.labels, 1 / np.bincount(units)[units], len(data.classes))
+    return math.ceil(noise_length * noise_multiplier(epsilon, delta))
 
-    def needed(epsilon: float) -> int:
-        return math.ceil(noise_length * noise_multiplier(epsilon, delta))
 
-    if len(small := np.flatnonzero(counts < needed(epsilon))):
-        enough = next((more for more in _SUGGESTED if needed(more) <= counts.min()), None)
+def state_need(unit: str, epsilon: float, delta: float, noise_length: float) -> None:
+    """What can be said before anything is spent."""
+    needed = f"{_needed(epsilon, delta, noise_length):,}"
+    log.info("At epsilon %g, a class needs %s training %ss to stand out from the noise.", epsilon, needed, unit)
+
+
+def advise(
+    counts: Sequence[float], classes: Sequence[str], unit: str, epsilon: float, delta: float, noise_length: float
+) -> None:
+    """`counts` are the released numbers of units."""
+    needed = _needed(epsilon, delta, noise_length)
+    if small := [f"{name} (about {count:,.0f})" for name, count in zip(classes, counts, strict=True) if count < needed]:
+        enough = next((more for more in _SUGGESTED if _needed(more, delta, noise_length) <= min(counts)), None)
         log.warning(
-            "At epsilon %g, noise will outweigh classes of fewer than %s training %s: %s. Add %s, or join or leave out "
-            "those classes. %s",
+            "At epsilon %g, noise will outweigh classes of fewer than %s training %ss: %s. Add %ss, or join or leave "
+            "out those classes. %s",
             epsilon,
-            f"{needed(epsilon):,}",
-            noun,
-            first_few([f"{data.classes[c]} ({counts[c]:,.0f})" for c in small]),
-            noun,
-            f"An epsilon of {enough:g} would be enough." if enough else "No epsilon that means much would be enough.",
+            f"{needed:,}",
+            unit,
+            first_few(small),
+            unit,
+            f"An epsilon of {enough:g} may be enough."
+            if enough
+            else "No epsilon that means much is likely to be enough.",
         )
-    if delta * counts.sum() > 1:
-        log.warning(
-            "A delta of %g is large for %s %s. Pass a --delta under one over their number.",
-            delta,
-            f"{counts.sum():,.0f}",
-            noun,
-        )
+    if delta * sum(counts) > 1:
+        total = f"{sum(counts):,.0f}"
+        log.warning("A delta of %g is large for about %s %ss. Pass a --delta under one over that.", delta, total, unit)

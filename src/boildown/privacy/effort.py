@@ -12,11 +12,11 @@ from boildown.core.task import Task
 from boildown.privacy.probes import PROBES, Probe
 from boildown.training.describing import Describer, pass_seconds
 
-_IMAGES, _STEPS = 1600, 150  # Of a stand-in at full effort, for grey images of up to 32 px.
+_IMAGES, _STEPS = 1600, 150  # Of a surrogate at full effort, for grey images of up to 32 px.
 _COLOUR_TRADE = 2  # Colour images settle sooner, and gain more from being many.
 _FEWEST_IMAGES, _FEWEST_STEPS = 16, 6  # Images are for each class.
-_FULL_RUN = 600  # A run of fewer steps gets a rougher stand-in.
-_TIME_SHARE = 0.3  # Of --time, for the release and again for the stand-in.
+_FULL_RUN = 600  # A run of fewer steps gets a rougher surrogate.
+TIME_SHARE = 0.3  # Of --time, for the release and again for the surrogate.
 _FITTING_PASSES = 1.5  # What a gradient for one image costs, in passes through a probe.
 _SUMMING_SECONDS = 5e-5  # For one image's products and its part in the sum.
 
@@ -24,13 +24,13 @@ _SUMMING_SECONDS = 5e-5  # For one image's products and its part in the sum.
 @dataclass(frozen=True)
 class Effort:
     task: Task
-    steps: int | None  # The run's, if the user gave them.
+    steps: int | str | None  # The run's, if the user gave them.
     time: float | None
 
     @property
     def seconds(self) -> float:
         """For each of the two stages."""
-        return math.inf if self.time is None else _TIME_SHARE * self.time
+        return math.inf if self.time is None else TIME_SHARE * self.time
 
     @property
     def passes(self) -> float:
@@ -41,16 +41,16 @@ class Effort:
         """How many photos the models can describe in that time."""
         return math.inf if self.time is None else self.seconds / sum(map(pass_seconds, describers))
 
-    def stand_in(self) -> tuple[int, int]:
+    def surrogate(self) -> tuple[int, int]:
         """Its images in each class, and its steps."""
         affordable = self.passes / _FITTING_PASSES / self.task.classes / math.prod(self._sized(1))
-        return self._sized(min(1, affordable, 1 if self.steps is None else self.steps / _FULL_RUN))
+        return self._sized(min(1, affordable, 1 if self.steps is None else float(self.steps) / _FULL_RUN))
 
     def forecast(self, images: int, describers: Sequence[Describer]) -> float:
-        """Seconds for the release and the stand-in, at most."""
+        """Seconds for the release and the surrogate, at most."""
         if describers:
             return min(self.seconds, images * sum(map(pass_seconds, describers)))
-        fitting = _FITTING_PASSES * self.task.classes * math.prod(self.stand_in())
+        fitting = _FITTING_PASSES * self.task.classes * math.prod(self.surrogate())
         return (min(PROBES * images, self.passes) + fitting) * self._pass_seconds
 
     def _sized(self, share: float) -> tuple[int, int]:

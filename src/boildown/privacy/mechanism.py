@@ -11,7 +11,9 @@ from torch import Tensor
 
 from boildown.core.progress import announce
 
-_MOST_EPSILON = 500.0  # The accountant overflows a little later. A larger budget gets this one's noise.
+# A larger budget gets this one's noise. With the smallest delta it needs tails of 22 deviations, and float64 gives 37.
+_MOST_EPSILON = 100.0
+_REDRAWN = 2.0**-12
 _GRID = 1024  # Steps in one standard deviation of the noise.
 _CHUNK = 64
 
@@ -36,9 +38,20 @@ def _accountant() -> Callable[..., float]:
 
 
 def secure_uniform(count: int) -> Tensor:
-    """float64 values strictly between 0 and 1, from the system's source of randomness."""
+    """float64 values strictly between 0 and 1, from the system's source of randomness.
+
+    One draw has 52 bits. A small value is drawn again within its interval, so that there is no least value.
+    """
     bits = np.frombuffer(os.urandom(8 * count), np.uint64) >> np.uint64(12)
-    return torch.from_numpy((bits + 0.5) / 2**52)
+    values = torch.from_numpy((bits + 0.5) / 2**52)
+    if (small := values < _REDRAWN).any():
+        values[small] = _REDRAWN * secure_uniform(int(small.sum()))
+    return values
+
+
+def secure_normal(count: int) -> Tensor:
+    """Both tails come from the lower one, where floats are dense."""
+    return torch.special.ndtri(secure_uniform(count) / 2) * torch.where(secure_uniform(count) < 0.5, 1, -1)
 
 
 def clipped(rows: Tensor) -> Tensor:
@@ -49,7 +62,7 @@ def clipped(rows: Tensor) -> Tensor:
 
 def noised(sums: Tensor, deviation: float) -> Tensor:
     """Rounding to a coarse grid wipes out the low bits, which floating-point noise does not hide."""
-    noise = torch.special.ndtri(secure_uniform(sums.numel())).view(sums.shape)
+    noise = secure_normal(sums.numel()).view(sums.shape)
     return ((sums / deviation + noise) * _GRID).round() * (deviation / _GRID)
 
 

@@ -22,7 +22,7 @@ _MEAN_ERROR, _LEAST_PHOTOS = 0.12, 160  # The same for the mean of a class's pho
 
 def of_images(curator: Curator, shape: Shape, device: torch.device, passes: float = math.inf) -> Release:
     """Each class's mean statistic under each probe. `passes` is how many images there is time to show to a probe."""
-    counts = _counts(curator)
+    noisy, counts = _counts(curator)
     total = float(counts.sum())
     probes = int(min(max(passes / total, _FEWEST_PROBES), PROBES))
     rate, found = min(1.0, passes / total / probes), []
@@ -32,12 +32,12 @@ def of_images(curator: Curator, shape: Shape, device: torch.device, passes: floa
         view = {"centre": centre, "components": probe.components(centre)}
         sums = curator.sums(partial(probe.statistic, **view), probe.width, (1 - _COUNTS - _CENTRES) / probes, rate)
         found.append({name: part.cpu() for name, part in view.items()} | {"means": sums / counts[:, None]})
-    return {"probes": found}
+    return {"counts": noisy, "probes": found}
 
 
 def of_photos(curator: Curator, describers: Sequence[Describer], photos: float = math.inf) -> Release:
     """Each class's mean features under pretrained models, side by side. `photos` is how many there is time for."""
-    counts, share, width = _counts(curator), 1 - _COUNTS, sum(each.model.features for each in describers)
+    (noisy, counts), share, width = _counts(curator), 1 - _COUNTS, sum(each.model.features for each in describers)
     enough = max(_LEAST_PHOTOS, curator.deviation(share) * math.sqrt(width) / _MEAN_ERROR)
     rate = min(1.0, enough / float(counts.min()), photos / float(counts.sum()))
 
@@ -45,7 +45,8 @@ def of_photos(curator: Curator, describers: Sequence[Describer], photos: float =
         return torch.cat([describer.features(images) for describer in describers], dim=1)
 
     # Each model's features have length 1, so clipping has shortened them by this much.
-    return {"means": math.sqrt(len(describers)) * curator.sums(features, width, share, rate) / counts[:, None]}
+    sums = math.sqrt(len(describers)) * curator.sums(features, width, share, rate)
+    return {"counts": noisy, "means": sums / counts[:, None]}
 
 
 def noise_length(shape: Shape, describers: Sequence[Describer]) -> float:
@@ -55,9 +56,10 @@ def noise_length(shape: Shape, describers: Sequence[Describer]) -> float:
     return math.sqrt(Probe(shape, 0).features * PROBES / (1 - _COUNTS - _CENTRES))
 
 
-def _counts(curator: Curator) -> Tensor:
-    """Never less than their noise, as sums are divided by them."""
-    return curator.counts(_COUNTS).clamp(min=max(1.0, curator.deviation(_COUNTS)))
+def _counts(curator: Curator) -> tuple[Tensor, Tensor]:
+    """The noisy counts, and the same as divisors, which are never less than their noise."""
+    noisy = curator.counts(_COUNTS).clamp(min=0)
+    return noisy, noisy.clamp(min=max(1.0, curator.deviation(_COUNTS)))
 
 
 def _centre(curator: Curator, probe: Probe, total: float, share: float, most: float) -> Tensor:

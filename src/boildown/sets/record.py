@@ -1,7 +1,7 @@
 """The run that made a set, as its file remembers it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import MISSING, dataclass, fields
 from typing import Any
 
 from boildown.core.protocol import PROTOCOLS
@@ -22,12 +22,15 @@ class RunRecord:
     changed: list[str]  # The settings that the user gave.
     steps: int = 0  # Those taken.
     bytes: int | None = None  # If set, it was the budget, and `ipc` followed from it.
+    flip: bool | None = None  # As the user gave it.
+    soft_labels: bool = False
 
     @staticmethod
     def of(made_with: Mapping[str, Any]) -> "RunRecord | None":
         """None for a set that was merged or imported."""
         given = {spec.name: made_with[spec.name] for spec in fields(RunRecord) if spec.name in made_with}
-        return RunRecord(**given) if {*given, "bytes"} == {spec.name for spec in fields(RunRecord)} else None
+        needed = {spec.name for spec in fields(RunRecord) if spec.default is MISSING}
+        return RunRecord(**given) if needed <= given.keys() else None
 
     @property
     def init(self) -> str:
@@ -44,4 +47,8 @@ class RunRecord:
         """The options of `distill` that repeat the run, apart from its length and settings."""
         budget = "bytes" if self.bytes else "ipc"
         options = {name: getattr(self, name) for name in (budget, "method", "form", "preset", "seed")}
+        if self.flip is not None:
+            options["flip"] = self.flip
+        if self.soft_labels:
+            options["soft_labels"] = True
         return options | ({"protocol": self.protocol} if self.protocol in PROTOCOLS else {})  # Else `network` says.

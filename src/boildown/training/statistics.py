@@ -3,10 +3,12 @@
 import math
 from collections.abc import Callable
 from contextlib import suppress
+from typing import NamedTuple
 
 import torch
 from filelock import FileLock
 from torch import Tensor
+from torch.nn import functional
 
 from boildown.core import tensorfile
 from boildown.core.errors import InputError
@@ -22,6 +24,10 @@ _SAMPLE_VALUES = 1 << 26  # Fewer will do of large ones.
 _COLOUR_SAMPLE = 1024
 _NO_COLOUR = 1e-6  # Of the strongest direction's variance: less than rounding to 8 bits would add.
 _ZCA_SAMPLE = 100_000
+_MIRROR_SIDE = 32
+# Shares of the squared distance between class means. For a class and its mirror image it is a quarter.
+_LOPSIDED_IN_ALL, _LOPSIDED_IN_ONE = 0.03, 0.15
+_CERTAIN = 4  # Standard errors.
 _ZCA_KEPT = 8  # Cached matrices, of up to 64 MB each.
 
 
@@ -82,25 +88,39 @@ def zca_applies(kind: str, shape: Shape) -> bool:
     return kind.startswith("zca") and shape[0] == 3 and math.prod(shape) <= ZCA_MAX_VALUES
 
 
-def _mean_image(split: Split, rows: Tensor) -> Tensor:
-    return sum((chunk.sum(0) for chunk in split.chunks(rows)), torch.zeros(())) / len(rows)
-
-
 def is_mirror_safe(split: Split) -> bool:
-    """Whether the classes look the same in a mirror, judged by how lopsided their mean images are.
+    """Whether every class looks the same in a mirror, judged by how lopsided its mean image is.
 
-    Digits, arrows and shoes that all point one way are not. Means of two halves are multiplied rather than
+    Digits, arrows and shoes that all point one way do not. Means of two halves are multiplied rather than
     one mean squared, so that sampling noise cancels.
     """
-    lopsided = distinct = 0.0
     most = max(64, _SAMPLE // len(split.members))
-    means = [
-        torch.stack([_mean_image(split, rows[:most][half::2]) for half in (0, 1)])
-        for rows in split.members[:200]
-        if len(rows) > 1
-    ]
-    if len(means) > 1:
-        halves = torch.stack(means, dim=1)
-        odd, offset = (halves - halves.flip(-1)) / 2, halves - halves.mean(1, keepdim=True)
-        lopsided, distinct = float((odd[0] * odd[1]).sum()), float((offset[0] * offset[1]).sum())
-    return lopsided < 0.03 * distinct
+    classes = [_Symmetry.of(split, rows[:most]) for rows in split.members if len(rows) > 1]
+    if len(classes) < 2:
+        return False
+    means = torch.stack([own.halves for own in classes], dim=1)
+    offsets = means - means.mean(1, keepdim=True)
+    if not sum(own.lopsided for own in classes) < _LOPSIDED_IN_ALL * float((offsets[0] * offsets[1]).sum()):
+        return False
+    for c, own in enumerate(classes):
+        if own.lopsided > _CERTAIN * own.error:
+            apart = (means[0] - means[0, c]).mul_(means[1] - means[1, c]).sum(1)
+            apart[c] = torch.inf
+            if own.lopsided > _LOPSIDED_IN_ONE * float(apart.min()):
+                return False
+    return True
+
+
+class _Symmetry(NamedTuple):
+    halves: Tensor  # [2, values]: the mean image of each half of a class.
+    lopsided: float  # The squared length of the part of its mean that a mirror reverses.
+    error: float  # Of that, if the class were symmetric.
+
+    @staticmethod
+    def of(split: Split, rows: Tensor) -> "_Symmetry":
+        size = (min(split.shape[1], _MIRROR_SIDE), min(split.shape[2], _MIRROR_SIDE))
+        images = torch.cat([functional.adaptive_avg_pool2d(chunk, size) for chunk in split.chunks(rows)])
+        odd = ((images - images.flip(-1)) / 2).flatten(1)
+        products = odd[::2] @ odd[1::2].T
+        halves = torch.stack([images[half::2].mean(0).flatten() for half in (0, 1)])
+        return _Symmetry(halves, float(products.mean()), float(products.norm()) / products.numel())

@@ -1,1 +1,1 @@
-"""Sets for pretrained models. The method chooses blends of photos, and a picture is painted for each."""
+"""Feature inversion: each picture is changed until models describe it as they do a blend of photos."""

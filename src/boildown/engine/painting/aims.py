@@ -22,9 +22,9 @@ class Aim(nn.Module):
     centre: Tensor  # The mean features of all classes.
     variances: Tensor  # Of each part, over the photos.
 
-    def __init__(self, describer: Describer, coarse: bool, pictures: int) -> None:
+    def __init__(self, describer: Describer, halved: bool, pictures: int) -> None:
         super().__init__()
-        self.describer, self.coarse, self.sizes = describer, coarse, describer.sizes(coarse)
+        self.describer, self.halved, self.sizes = describer, halved, describer.sizes(halved)
         self.register_buffer("rows", torch.zeros(pictures, sum(self.sizes)))
         self.register_buffer("centre", torch.zeros(self.sizes[0]))
         self.register_buffer("variances", torch.ones(len(self.sizes)))
@@ -51,7 +51,7 @@ def aim_at_blends(aims: Sequence[Aim], photos: Split, blends: Sequence[Tensor], 
 
     def of_class(c: int) -> list[tuple[Tensor, Tensor, Tensor]]:
         announce("Blending photos", c / len(blends))
-        described = (aim.describer.of(photos, photos.members[c], aim.coarse) for aim in aims)
+        described = (aim.describer.of(photos, photos.members[c], aim.halved) for aim in aims)
         return [(blends[c] @ rows, rows.double().mean(0), rows.double().square().mean(0)) for rows in described]
 
     classes = world.share([partial(of_class, c) for c in range(len(blends))])

@@ -1,45 +1,38 @@
-"""Keep painted pictures from being near-copies, by their pixels or by any model's features."""
+"""What the search for near-copies needs beyond pixels, for painted pictures."""
 
-import logging
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from boildown.core.errors import first_few
 from boildown.core.progress import announce
 from boildown.core.protocol import to_eight_bits
 from boildown.data.dataset import Split
-from boildown.engine.copies import disguise_copies, neighbours
+from boildown.engine.copies import neighbours
 from boildown.ops.clustering import squared_distances
 from boildown.ops.likeness import CROWD, DISTANCE_RATIO, copy_excess, unit_rows
 from boildown.training.describing import Describer
 
-log = logging.getLogger(__name__)
-_ROUNDS, _MARGIN = 4, 0.02
+_MARGIN = 0.02
 _PATCHES = 7  # Across a picture. What they cannot hold is its detail.
 _UNRELATED = 0.3  # A correlation of detail that unrelated pictures stay below.
 
 
-def remove_copies(images: Tensor, photos: Split, describers: Sequence[Describer], seed: int) -> int:
-    """Change `images`, which has equally many of each class in turn. Return how many had to be blurred."""
-    blurred = []
+def find_suspects(images: Tensor, photos: Split, describers: Sequence[Describer]) -> Tensor:
+    """[n] booleans: the pictures whose features are one photo's. `images` has equally many of each class in turn.
+
+    Pictures that share only their layout with a photo are mended in place.
+    """
+    suspects = []
     for c, (own, rows) in enumerate(zip(images.chunk(len(photos.members)), photos.members, strict=True)):
         announce("Looking for near-copies", c / len(photos.members))
         own.copy_(to_eight_bits(with_own_layout(own, neighbours(own, photos, c)), photos.pixel_range))
-        known = torch.full((len(own),), len(rows) < CROWD)
+        near = torch.zeros(len(own), dtype=torch.bool)
         for describer in describers if len(rows) >= CROWD else ():
-            known |= near_one(describer.features(own), describer.features_of(photos, rows))
-        for attempt in range(_ROUNDS):
-            disguised, count = disguise_copies(own, photos, c, known & (attempt == 0), attempt, seed)
-            if not count:
-                break
-            own.copy_(to_eight_bits(disguised, photos.pixel_range))
-            blurred += [photos.classes[c]] * count * (attempt == 0)
-    if blurred:
-        log.warning("Pictures that could give a photo away were blurred, and teach little: %s.", first_few(blurred))
-    return len(blurred)
+            near |= near_one(describer.features(own), describer.features_of(photos, rows))
+        suspects.append(near)
+    return torch.cat(suspects)
 
 
 def with_own_layout(images: Tensor, near: Tensor) -> Tensor:

@@ -24,19 +24,19 @@ from boildown.training.statistics import is_mirror_safe
 
 _RATE = 0.1
 _TOGETHER = 200  # Images whose activations are kept at once, unless one class has more.
-_MOST_GROWN_VALUES = 1 << 28
+_MOST_AUGMENTED_VALUES = 1 << 28
 
 
-def blank(shape: Shape, classes: list[str], ipc: int) -> StandIn:
+def blank(shape: Shape, classes: list[str]) -> StandIn:
     """The same noise in every class, and enough of it to plan a run on."""
-    part = as_part(to_levels(clouds(shape, 2 * max(CROWD, ipc), stream(0, "blank")))[None, None].numpy())
+    part = as_part(to_levels(clouds(shape, 2 * CROWD, stream(0, "blank")))[None, None].numpy())
     label, row = np.indices((len(classes), len(part))).reshape(2, -1)
     return StandIn(replace(part.subset(row), labels=label), classes)
 
 
 def fitted(release: Release, effort: Effort, rng: Generator) -> Tensor:
     """uint8 [classes, count, C, H, W]: noise, moved until each class's mean statistics are the released ones."""
-    task, (count, steps), started = effort.task, effort.stand_in(), time.monotonic()
+    task, (count, steps), started = effort.task, effort.surrogate(), time.monotonic()
     shape, hardware, device = task.shape, task.hardware, task.hardware.device
     probes = [Probe(shape, number).to(device) for number in range(len(release["probes"]))]
     for probe in probes:
@@ -48,7 +48,7 @@ def fitted(release: Release, effort: Effort, rng: Generator) -> Tensor:
     for step in itertools.count():
         if (progress := max(step / steps, (time.monotonic() - started) / effort.seconds if step else 0)) >= 1:
             break
-        announce("Making a stand-in", progress)
+        announce("Making a surrogate", progress)
         view = {name: part.to(device) for name, part in release["probes"][step % len(probes)].items()}
         slopes = []
         for own, means in zip(images.split(classes), view.pop("means").split(classes), strict=True):
@@ -65,13 +65,14 @@ def fitted(release: Release, effort: Effort, rng: Generator) -> Tensor:
     return to_levels(images.cpu())
 
 
-def grown(levels: Tensor, classes: list[str]) -> StandIn:
+def augmented(levels: Tensor, classes: list[str], mirror: bool | None) -> StandIn:
     """Each image is also shifted by a pixel each way, and mirrored if the classes allow it."""
-    mirror = is_mirror_safe(StandIn(as_part(levels[:, None].numpy()), classes).train)
-    guises = [levels, levels.flip(-1)] if mirror else [levels]
-    if min(levels.shape[-2:]) >= 24 and 9 * len(guises) * levels.numel() <= _MOST_GROWN_VALUES:
+    if mirror is None:
+        mirror = is_mirror_safe(StandIn(as_part(levels[:, None].numpy()), classes).train)
+    views = [levels, levels.flip(-1)] if mirror else [levels]
+    if min(levels.shape[-2:]) >= 24 and 9 * len(views) * levels.numel() <= _MOST_AUGMENTED_VALUES:
         for axis in (-1, -2):
             side = levels.shape[axis]
             shifts = [(torch.arange(side) + shift).clamp(0, side - 1) for shift in (0, -1, 1)]
-            guises = [guise.index_select(axis, shift) for shift in shifts for guise in guises]
-    return StandIn(as_part(torch.stack(guises, dim=1).numpy()), classes)
+            views = [view.index_select(axis, shift) for shift in shifts for view in views]
+    return StandIn(as_part(torch.stack(views, dim=1).numpy()), classes)

@@ -1,0 +1,121 @@
+"""`grow`: add, in rounds, the real images that a student on the picks gets wrong and a teacher finds learnable."""
+
+import math
+import time
+
+import torch
+from torch import Generator, Tensor
+
+from boildown.core.contracts import Selection
+from boildown.core.progress import announce
+from boildown.core.randomness import stream
+from boildown.core.task import Task
+from boildown.data.dataset import Split
+from boildown.inits.greedy import nearest_to_centres
+from boildown.training.ensemble import Ensemble
+from boildown.training.teacher import Teacher, learners_for, seconds_per_update
+
+GROWTH = 1.35  # Of the set in one round.
+TEACHER_SHARE = 0.4  # Of --time, at most.
+_FIRST_IPC = 10
+_EASIEST = 0.7  # The share of a class from which its first picks come.
+_SHORTLIST = 4  # Images for each pick. The most typical of them are taken, so that picks differ.
+_DOUBTFUL = 0.3  # A label may be wrong if the teacher gives it less than this share of its best guess's probability.
+_BRIEF = 0.3  # Of the protocol's updates, for a student that only shows what is missing.
+_LEAST_LOOKED_AT, _USUAL_LOOKED_AT = 5000, 15_000  # Images in one round, which bounds its time and memory.
+
+
+class Grower:
+    """The picks so far. A round depends on them and the seed alone, so they are all that resuming needs."""
+
+    def __init__(self, teacher: Teacher, soft: bool = False, most_in_class: float = math.inf) -> None:
+        self.teacher, self.learners, self.soft, self.most_in_class = teacher, teacher.learners, soft, most_in_class
+        self.split = self.learners.train.split
+        self.picks = torch.arange(0)
+
+    def start(self, ipc: int) -> None:
+        """Typical images among the easier ones of each class."""
+        rng, picks = self._rng(), []
+        for rows in self._candidates(ipc * len(self.split.members), rng):
+            own, highest = self.teacher.confidence(rows)
+            easiest = min(round(_EASIEST * len(rows)), int((own >= _DOUBTFUL * highest).sum()))
+            picks.append(self._typical(rows[own.argsort(descending=True, stable=True)[: max(ipc, easiest)]], ipc, rng))
+        self.picks = torch.cat(picks)
+
+    def student(self, brief: bool = True) -> Ensemble:
+        updates = math.ceil(_BRIEF * self.learners.updates(len(self.picks))) if brief else None
+        soft = self.teacher.soft_labels(self.split.images(self.picks)) if self.soft else None
+        return self.learners.fit(self.picks, f"a student of {len(self.picks):,} images", updates, soft)
+
+    def add(self, count: int, student: Ensemble) -> None:
+        """Add up to `count` images. A class gets its share by how far the student is behind the teacher on it."""
+        rng, ranked, priorities = self._rng(), [], []
+        room = self.most_in_class - self.split.labels[self.picks].bincount(minlength=len(self.split.members))
+        for c, rows in enumerate(self._candidates(count, rng)):
+            own, highest = self.teacher.confidence(rows)
+            gaps, trusted = own - student.confidence(self.learners.train, rows)[0], own >= _DOUBTFUL * highest
+            order = gaps.where(trusted, own - 2).argsort(descending=True, stable=True)
+            ranked.append((rows[order], int(trusted.sum())))
+            need = 1.0 if self.most_in_class < math.inf else float(gaps.clamp(min=1e-3).mean())
+            turns = torch.arange(int(room[c].clamp(max=len(rows))))
+            priorities.append((need / (turns + 0.5)).where(trusted[order][turns], -turns - 1.0))
+        owners = torch.cat([torch.full((len(own),), c) for c, own in enumerate(priorities)])
+        quotas = owners[torch.cat(priorities).argsort(descending=True, stable=True)[:count]].bincount(
+            minlength=len(ranked)
+        )
+        added = [
+            self._typical(rows[: max(quota, min(_SHORTLIST * quota, trusted // 2))], quota, rng)
+            for (rows, trusted), quota in zip(ranked, quotas.tolist(), strict=True)
+        ]
+        self.picks = torch.cat([self.picks, *added])
+
+    def grow_to(self, size: int, deadline: float = math.inf) -> None:
+        """One round towards `size`. With too little time left for more rounds, it goes all the way."""
+        started, student, have = time.monotonic(), self.student(), len(self.picks)
+        rounds = math.ceil(math.log(size / have) / math.log(GROWTH))
+        if (took := time.monotonic() - started) > 0 and deadline < math.inf:
+            rounds = max(1, min(rounds, int((deadline - started) / (3 * took))))
+        self.add(max(1, round(have * (size / have) ** (1 / rounds)) - have), student)
+
+    def _candidates(self, count: int, rng: Generator) -> list[Tensor]:
+        """A sample of each class's images that are not picked yet."""
+        free = torch.ones(len(self.split), dtype=torch.bool).index_fill_(0, self.picks, False)
+        looked_at = max(min(max(_LEAST_LOOKED_AT, 150 * count), _USUAL_LOOKED_AT), 10 * count)
+        each = math.ceil(looked_at / len(self.split.members))
+        rests = (rows[free[rows]] for rows in self.split.members)
+        return [rows[torch.randperm(len(rows), generator=rng)[:each]] for rows in rests]
+
+    def _typical(self, rows: Tensor, count: int, rng: Generator) -> Tensor:
+        if count >= len(rows) or not count:
+            return rows[:count]
+        features = self.teacher.ensemble.features(self.learners.train, rows)
+        return rows[nearest_to_centres(features - features.mean(0), count, rng).indices]
+
+    def _rng(self) -> Generator:
+        return stream(self.learners.seed, "grow", len(self.picks))
+
+
+def first_ipc(ipc: int) -> int:
+    """Where growing to `ipc` starts."""
+    return min(_FIRST_IPC, math.ceil(ipc / 3))
+
+
+def grown(train: Split, task: Task, ipc: int, seconds: float | None = None) -> Selection:
+    """Up to `ipc` images of each class in turn. Each weighs an equal part of its class."""
+    deadline, size = time.monotonic() + (seconds or math.inf), sum(min(ipc, count) for count in task.counts)
+    teacher = Teacher(learners_for(train, task), ipc * task.classes, seconds and TEACHER_SHARE * seconds)
+    grower = Grower(teacher, most_in_class=ipc)
+    grower.start(first_ipc(ipc))
+    while len(grower.picks) < size:
+        announce("Selecting", len(grower.picks) / size)
+        grower.grow_to(size, deadline)
+    labels, order = train.labels[grower.picks].sort(stable=True)
+    shares = torch.tensor(task.counts).double() / len(train) / labels.bincount(minlength=task.classes)
+    return Selection(grower.picks[order], shares[labels])
+
+
+def seconds_to_grow(train: Split, task: Task) -> float:
+    """The students and their passes over the candidates come to about three trainings on the finished set."""
+    learners = learners_for(train, task)
+    students = 0 if learners.are_heads else 3 * learners.updates(task.examples) * seconds_per_update(learners)
+    return Teacher.seconds_needed(train, task) + students

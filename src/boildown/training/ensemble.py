@@ -1,0 +1,128 @@
+"""The learners that judge real images: a small network on pixels, or a linear head on each pretrained model."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from boildown.core.hardware import Hardware, onto
+from boildown.core.protocol import Protocol, Sizes, named
+from boildown.core.randomness import stream
+from boildown.core.task import Batch, NetworkFactory, centred_targets
+from boildown.data.dataset import Split
+from boildown.training.model import Model, train_model
+from boildown.training.preparation import Lookup, Preparation, prepare
+from boildown.training.statistics import fit_whitening
+
+_CHUNK_VALUES = 1 << 21
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """A split as each learner sees it."""
+
+    split: Split
+    lookups: Sequence[Lookup]
+
+    def chunks(self, rows: Tensor) -> Iterator[list[Tensor]]:
+        for some in rows.split(max(1, _CHUNK_VALUES // math.prod(self.split.shape))):
+            yield [lookup(some) for lookup in self.lookups]
+
+
+@dataclass(frozen=True)
+class Ensemble:
+    """One trained model for each learner."""
+
+    models: Sequence[Model]
+
+    @torch.no_grad()
+    def logits(self, inputs: Sequence[Tensor]) -> Tensor:
+        """[models, n, classes]"""
+        return torch.stack([model(x).cpu() for model, x in zip(self.models, inputs, strict=True)]).nan_to_num()
+
+    def correct(self, inputs: Inputs) -> Tensor:
+        """[n]: the share of the models that gets each image of a split right."""
+        answers = [self.logits(x).argmax(2) for x in inputs.chunks(torch.arange(len(inputs.split)))]
+        return (torch.cat(answers, 1) == inputs.split.labels).float().mean(0)
+
+    def confidence(self, inputs: Inputs, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """[n] each: the mean probability of an image's own class, and that of the likeliest class."""
+        own, highest, done = [torch.empty(0)], [torch.empty(0)], 0
+        for x in inputs.chunks(rows) if len(rows) else ():
+            probabilities = self.logits(x).softmax(2).mean(0)
+            labels = inputs.split.labels[rows[done : (done := done + len(probabilities))]]
+            own.append(probabilities.gather(1, labels[:, None])[:, 0])
+            highest.append(probabilities.amax(1))
+        return torch.cat(own), torch.cat(highest)
+
+    @torch.no_grad()
+    def features(self, inputs: Inputs, rows: Tensor) -> Tensor:
+        """All the models' features, side by side."""
+
+        def joined(each: Sequence[Tensor]) -> Tensor:
+            pairs = zip(self.models, each, strict=True)
+            return torch.cat([model.network.embed(model.standardise(x)).cpu() for model, x in pairs], 1)
+
+        return torch.cat([joined(x) for x in inputs.chunks(rows)])
+
+
+class Learners:
+    """Trains on parts of one split. Only `plain` and `pretrained` suit real images, so other protocols get `plain`."""
+
+    def __init__(
+        self, train: Split, protocol: Protocol, hardware: Hardware, seed: int, factories: Mapping[str, NetworkFactory]
+    ) -> None:
+        self.hardware, self.seed, self.factories = hardware, seed, factories
+        self.are_heads = bool(protocol.backbone)
+        if protocol.name not in ("plain", "pretrained"):
+            protocol = named("plain", Sizes(train.shape[0], len(train.classes), 1)).changed(flip=protocol.recipe.flip)
+        protocols = replace(protocol.changed(loss="ce"), hard_labels=True).each_network()
+        self.protocols = protocols if self.are_heads else protocols[:1]
+        whitening = fit_whitening(train, "none")
+        self.preparations = [prepare(one, whitening, train.pixel_range, hardware, factories) for one in self.protocols]
+        self.train = self.inputs(train)
+
+    def inputs(self, split: Split) -> Inputs:
+        lookups = [preparation.inputs_of(split) for preparation in self.preparations]
+        return Inputs(split, [_Remembered(lookup) for lookup in lookups] if self.are_heads else lookups)
+
+    def prepared(self, images: Tensor) -> list[Tensor]:
+        return [preparation(images.to(preparation.device)) for preparation in self.preparations]
+
+    def updates(self, examples: int) -> int:
+        """The protocol's own, for so many images. A head takes none."""
+        return self.protocols[0].recipe.updates(examples)
+
+    def fit(self, rows: Tensor, purpose: str, updates: int | None = None, soft: Tensor | None = None) -> Ensemble:
+        """Train on some rows, for `updates` or as long as the protocol does. `soft` has their probabilities."""
+        split, models = self.train.split, []
+        for protocol, preparation, lookup in zip(self.protocols, self.preparations, self.train.lookups, strict=True):
+            protocol = protocol if soft is None else protocol.with_soft_labels()
+            protocol = protocol if updates is None else protocol.changed(steps=updates, steps_grow=False)
+            take: Callable[[Tensor], Batch] = partial(_batch, split, preparation, lookup, rows, soft)
+            rng, classes = stream(self.seed, "learner", purpose), len(split.classes)
+            models.append(train_model(protocol, take, len(rows), classes, self.hardware, rng, self.factories, purpose))
+        return Ensemble(models)
+
+
+def _batch(
+    split: Split, preparation: Preparation, lookup: Lookup, rows: Tensor, soft: Tensor | None, at: Tensor
+) -> Batch:
+    labels, classes = onto(split.labels[rows[at]], preparation.device), len(split.classes)
+    targets = centred_targets(labels, classes) if soft is None else onto(soft[at], preparation.device) - 1 / classes
+    return Batch.of(lookup(rows[at]), labels, targets)
+
+
+class _Remembered:
+    """Keeps the features that have been asked for. Finding them in the cache on disk means hashing each photo."""
+
+    def __init__(self, lookup: Lookup) -> None:
+        self.lookup, self.known = lookup, dict[int, Tensor]()
+
+    def __call__(self, rows: Tensor) -> Tensor:
+        if missing := [row for row in rows.tolist() if row not in self.known]:
+            self.known.update(zip(missing, self.lookup(torch.tensor(missing)), strict=True))
+        return torch.stack([self.known[row] for row in rows.tolist()])
