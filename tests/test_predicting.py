@@ -166,6 +166,13 @@ def test_predict_lists_a_folder_as_reading_does_and_names_the_rest(small, model,
         model.predict("new")
 
 
+def test_predict_names_a_file_whose_further_pages_it_does_not_read(small, caplog):
+    first, second = map(Image.fromarray, patterns([1, 1])[0])
+    first.save("pages.tif", save_all=True, append_images=[second])
+    boildown.predict(briefly(small, 2), "pages.tif")
+    assert "pages.tif has further pages" in caplog.text
+
+
 @pytest.mark.parametrize("fault", ["no folder", "full"])
 def test_predict_answers_when_its_cache_cannot_be_written(small, monkeypatch, caplog, fault):
     def full_disk(*_):

@@ -69,7 +69,10 @@ class Reading:
         if isinstance(picture, np.ndarray):
             picture = self.scale.as_prepared(picture)
         with pictures.own_pixel_limit():
-            pixels = with_channels(pictures.to_array(picture, self.shape[1:], self.crop)[None], self.shape[0])[0]
+            decoded = pictures.decode(picture, self.shape[1:], self.crop)
+        if decoded.more_pages:
+            log.warning("%s has further pages or frames, and only the first was read.", name)
+        pixels = with_channels(decoded.pixels[None], self.shape[0])[0]
         if not np.isfinite(pixels).all():
             raise InputError(f"{name} holds NaN or infinity. Replace those values.")
         return torch.from_numpy(self.scale.applied(pixels, self.pixel_range, name))

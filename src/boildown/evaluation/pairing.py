@@ -29,11 +29,12 @@ def data_for(small: DistilledSet, source: Any, test: Any = None) -> Data:
         )
     own = corpus.parts["train"].fingerprint()  # Before renumbering, which changes it.
     if corpus.thresholds is not None and not _fitted_alike(small.origin, source, corpus):
-        raise InputError(
-            "The set was made from pictures that were cut from the centre, and this data is scaled whole, so its "
-            "training images cannot be told from the others. Pass --test DATA. For a set that was not merged, "
-            "passing the data's path is enough."
-        )
+        cause = "This data was scaled whole, but the set's pictures were cut from the centre"
+        remedy = "Pass the data's path, or other images with --test DATA."
+        if small.origin.fit == "mixed":
+            cause = "Some merged parts of the set had their pictures cut from the centre, and others scaled whole"
+            remedy = "Pass --test DATA, or distil the older parts again."
+        raise InputError(f"{cause}, so its training images cannot be told from the rest. {remedy}")
     corpus = _renumbered(corpus, small.classes)
     if corpus.thresholds is not None and small.privacy and small.origin.thresholds:
         corpus = without_lookalikes(held_out_by_unit(corpus))
