@@ -44,12 +44,6 @@ def test_tables_for_each_split_beside_one_for_something_else():
     assert found == {"train": {"0": 2, "1": 2}, "test": {"0": 1, "1": 1}} and "'Meta/'" in notes and "Meta.csv" in notes
 
 
-def test_numbers_in_tables_take_the_names_of_the_folders_they_agree_with():
-    files = grow("{train,test}/{cat,dog}")[:6]
-    table("d/train.csv", "file,label", [(file, int("dog" in file)) for file in files])
-    assert reading() == ({"train": PETS, "test": PETS}, "")
-
-
 def test_lists_of_files_give_the_splits():
     files = grow("images/{cat,dog}")
     write("d/meta/train.txt", "".join(f"{file[7:-4]}\n" for file in files if "0" not in file))
@@ -70,16 +64,17 @@ def test_batches_of_files_take_their_classes_from_the_table(folders):
     assert "no name for a class" in refusal()
     rows = [(f"L{i // 2}", f"ISIC_{i}", name, 40 + i) for i, name in enumerate(NAMES)]
     table("d/entries.csv", "lesion_id,image_id,finding,age", rows)
-    assert "'finding', 'age'. Name that column label" in refusal()
+    assert "'finding', 'age'. Name it with --label-column" in refusal()
     table("d/entries.csv", "lesion_id,image_id,dx,age", rows)
     found, notes = reading()
-    assert found == {"train": PETS} and "'lesion_id' on one side of the hold-out, name that column group" in notes
+    assert found == {"train": PETS} and "'lesion_id' on one side of the hold-out, name it with --group-column" in notes
 
 
 def test_a_table_that_contradicts_the_folders_is_not_passed_over():
     rows = list(zip(grow("{london,paris}"), NAMES, strict=True))
     table("d/notes.csv", "file,animal", rows)
-    assert "call it labels.csv and its column of classes label" in refusal()
+    assert "name its column of classes with --label-column" in refusal()
+    assert boildown.read("d", label_column="animal").classes == ["cat", "dog"]
     os.remove("d/notes.csv")
     table("d/labels.csv", "file,label", rows)
     assert reading() == ({"train": PETS}, "")
@@ -123,7 +118,7 @@ def test_one_hot_columns(header, marks):
 def test_columns_that_are_not_one_hot_get_advice_that_cannot_mislead(last):
     marks = [*np.eye(3, dtype=int).tolist() * 2, *last][-7:]
     table("d/t.csv", "file,ash,elm,oak", [(file, *own) for file, own in zip(grow("x", each=7), marks, strict=True)])
-    assert "Add a column named label" in refusal() and "Name that column" not in refusal()
+    assert "Add a column named label" in refusal() and "--label-column" not in refusal()
 
 
 @pytest.mark.parametrize("header", ["x,y,kind", "male,female,kind"])
@@ -135,13 +130,16 @@ def test_neither_a_coordinate_nor_an_attribute_is_taken_for_the_class(header):
 
 @pytest.mark.parametrize("last", [False, True])
 @pytest.mark.parametrize("header", [None, "numbers", "pix", "grid"])
-def test_the_label_of_a_pixel_table_is_found_at_either_end(last, header):
+def test_the_label_of_a_pixel_table_is_first_or_has_a_name(last, header):
     images = IMAGES * np.pad(np.ones((6, 6), np.uint8), 1)
     names = [f"{i // 8 + 1}x{i % 8 + 1}" if header == "grid" else f"pix{i}" for i in range(64)]
     rows = [(names, "answer"), *zip(images.reshape(30, -1), LABELS, strict=True)]
     rows = [[*pixels, label] if last else [label, *pixels] for pixels, label in rows]
     table("t.csv", "", ([range(65)] if header == "numbers" else rows[:1] if header else []) + rows[1:])
-    assert contents(boildown.read("t.csv")) == expected(images, LABELS)
+    column = {None: "column 65", "numbers": "64"}.get(header) if last else None
+    assert contents(boildown.read("t.csv", label_column=column)) == expected(images, LABELS)
+    if column:
+        assert f"or {column!r} with" in refusal("t.csv")
 
 
 def test_a_label_that_looks_like_a_pixel_is_not_guessed():
@@ -176,11 +174,10 @@ def parquet(path, declared=None, rows=slice(None), **columns):
 def test_a_declared_column_of_parquet_wins_only_if_no_other_is_called_the_label():
     place, declared = np.arange(30) % 2, {"place": ["land", "water"]}
     parquet("label.parquet", declared, label=LABELS, place=place)
-    parquet("same.parquet", declared, label=place + 5, place=place)
     parquet("y.parquet", declared, y=LABELS, place=place)
     assert contents(boildown.read("label.parquet")) == expected(IMAGES, LABELS)
     assert "did not use the column 'place'" in reading("label.parquet")[1]
-    assert boildown.read("same.parquet").classes == ["land", "water"]
+    assert boildown.read("label.parquet", label_column="place").classes == ["land", "water"]
     assert "'y', 'place'" in refusal("y.parquet")
 
 
@@ -222,7 +219,7 @@ def test_arrays_that_are_not_used_are_named_and_two_labels_are_not_guessed_betwe
     np.savez("t.npz", images=IMAGES, labels=LABELS, masks=IMAGES > 9, train_extra=IMAGES[:2][0, 0])
     assert "arrays 'masks', 'train_extra'" in reading("t.npz")[1]
     np.savez("t.npz", images=IMAGES, colour_labels=LABELS, shape_labels=LABELS)
-    assert "Name the right one labels" in refusal("t.npz")
+    assert "Name one with --label-column" in refusal("t.npz")
 
 
 def idx(path, array):
@@ -393,12 +390,6 @@ def test_one_hot_cells_may_be_blank_and_a_bad_one_is_named(cell, words):
     table("d/t.csv", "file,ash,elm", [[rows[0][0], cell, ""], *rows[1:]])
     with pytest.raises(boildown.InputError, match=words):
         boildown.read("d")
-
-
-def test_a_bad_first_pixel_does_not_make_its_column_the_label():
-    rows = np.c_[IMAGES.reshape(30, -1), LABELS].tolist()
-    table("t.csv", "", [*rows[:3], ["about 9", *rows[3][1:]], *rows[4:]])
-    assert "Line 4 of t.csv has 'about' in place of a pixel" in refusal("t.csv")
 
 
 def test_labels_as_people_type_them():

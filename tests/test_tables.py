@@ -114,8 +114,8 @@ def test_a_bad_line_is_named(line, reason):
 
 
 def test_a_bad_pixel_is_named():
-    write_csv("data.csv", [[0, *[1] * 16], [1, *[2] * 15, "#N/A"]])
-    with pytest.raises(boildown.InputError, match=r"Line 2 .*#N/A"):
+    write_csv("data.csv", [["label", *range(16)], [0, *[1] * 16], [1, *[2] * 15, "#N/A"]])
+    with pytest.raises(boildown.InputError, match=r"Line 3 .*#N/A"):
         boildown.read("data.csv")
 
 

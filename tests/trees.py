@@ -8,6 +8,7 @@ import pytest
 from samples import encoded, write
 
 import boildown
+from boildown.core.display import as_command
 from boildown.data.cache import read_path
 
 
@@ -45,6 +46,7 @@ def reading(source="d"):
 
 
 def refusal(source="d", **options):
-    with pytest.raises(boildown.InputError) as caught:
+    """The message as the command words it."""
+    with as_command(), pytest.raises(boildown.InputError) as caught:
         boildown.read(source, **options)
     return str(caught.value)

@@ -4,7 +4,6 @@ Windows can neither delete nor replace a file that is mapped. So every read fill
 deleted yet is deleted by a later read.
 """
 
-import errno
 import json
 import lzma
 import pickle
@@ -24,12 +23,13 @@ from filelock import FileLock
 from boildown.core.errors import InputError
 from boildown.core.files import cache_folder, digest
 from boildown.data.corpus import Corpus, Part
+from boildown.data.keeping import is_unwritable, writing
 from boildown.data.layout import Layout
 from boildown.data.listing import list_source, stamp_of
 from boildown.data.options import NO_OPTIONS, ReadOptions
 from boildown.data.sizes import Size
 
-_VERSION = "4"  # Change it when the same source would be read differently.
+_VERSION = "5"  # Change it when the same source would be read differently.
 _DAMAGE = (
     *(OSError, EOFError, ValueError, KeyError, NotImplementedError),
     *(zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, pickle.UnpicklingError),
@@ -48,8 +48,9 @@ def read_path(
     # What was read at a default size serves a later call that names that size.
     keys = [size or (photo_size and "photos"), None, "photos"]
     slot, *others = (cache_folder("data") / digest(str(path.resolve()), key, names, asdict(options)) for key in keys)
-    listing = list_source(path)
-    with FileLock(slot.with_suffix(".lock")):
+    listing = replace(list_source(path), options=options)
+
+    def cached() -> Corpus | None:
         for marker in [found for folder in (slot, *others) for found in folder.glob("*/source.json")]:
             with suppress(OSError, ValueError, KeyError, EOFError):  # A damaged copy is made again.
                 source = json.loads(marker.read_text())
@@ -57,6 +58,13 @@ def read_path(
                     corpus = Corpus.open(marker.parent)
                     if size == corpus.shape[1:] or marker.parent.parent == slot or not (size or corpus.large):
                         return corpus
+        return None
+
+    if corpus := cached():  # Without the lock, which a cache that cannot be written does not give.
+        return corpus
+    with writing(slot.parent), FileLock(slot.with_suffix(".lock")):
+        if corpus := cached():  # Another process has just read it.
+            return corpus
 
         from boildown.data.ingest import ingest
         from boildown.data.readers.detect import detect
@@ -78,7 +86,7 @@ def read_once(
     """Read objects in memory. Nothing tells when they change, so their copy lasts only while it is mapped."""
     from boildown.data.ingest import ingest
 
-    with _scratch() as folder:
+    with writing(cache_folder("memory")), _scratch() as folder:
         ingest(layout, size, folder, photo_size, options)
         corpus = Corpus.open(folder)
         shutil.rmtree(folder, ignore_errors=True)
@@ -123,10 +131,8 @@ def _filling(slot: Path, source: Path) -> Iterator[Path]:
         yield Path(tempfile.mkdtemp(dir=slot))
     except BaseException as error:
         shutil.rmtree(slot, ignore_errors=True)
-        if isinstance(error, InputError) or not isinstance(error, _DAMAGE):
+        if isinstance(error, InputError) or not isinstance(error, _DAMAGE) or is_unwritable(error, slot.parent):
             raise
-        if isinstance(error, OSError) and error.errno == errno.ENOSPC:
-            raise InputError(f"The disk of {slot.parent} is full. Free space, or set BOILDOWN_CACHE.") from error
         raise InputError(
             f"Cannot read {source}: {error}. Check that it is whole, and of the kind its name says."
         ) from error

@@ -57,7 +57,7 @@ def _listed(values: list[int | str], layout: Layout) -> list[str]:
     if not listed:
         return []
     outside = [number for number in numbers if not 0 <= number < len(listed)]
-    renumbered = 1 < len(numbers) < len(listed) and numbers[-1] == len(numbers) - 1
+    renumbered = not layout.some_rows_only and 1 < len(numbers) < len(listed) and numbers[-1] == len(numbers) - 1
     if layout.names_in_doubt and (outside or renumbered):
         doubt = (
             f"the labels run from {numbers[0]} to {numbers[-1]}, so the dataset's {len(listed)} names "

@@ -15,7 +15,7 @@ from boildown.data import pictures, stability
 from boildown.data.arrays import check_flat
 from boildown.data.classes import doubts, name_classes, settle_names
 from boildown.data.decoding import Rows, drain
-from boildown.data.layout import Layout
+from boildown.data.layout import Layout, check_columns
 from boildown.data.numbering import Numbering
 from boildown.data.options import NO_OPTIONS, ReadOptions
 from boildown.data.scale import STRAYS_NOTE, settle, shared_white
@@ -29,6 +29,7 @@ def ingest(
     layout: Layout, size: Size | None, folder: Path, photo_size: Size | None = None, options: ReadOptions = NO_OPTIONS
 ) -> None:
     """Fill `folder` with what `Corpus.open` maps. Without a `size`, photos get `photo_size`, if that is given."""
+    check_columns(layout, options)
     splits, files = layout.splits, layout.files
     if "train" not in splits:
         if len(splits) > 1:

@@ -9,6 +9,7 @@ from filelock import FileLock
 from boildown.core.errors import InputError
 from boildown.core.files import cache_folder
 from boildown.data.downloads import download, matches
+from boildown.data.keeping import writing
 from boildown.data.listing import stamp_of
 
 
@@ -67,11 +68,11 @@ def fetch(name: str) -> Path:
     known, folder = KNOWN[name], cache_folder("downloads") / name
     mirror = os.environ.get("BOILDOWN_MIRROR")
     bases = (f"{mirror.rstrip('/')}/{name}/",) if mirror else known.bases
-    folder.mkdir(exist_ok=True)
     checked, paths = folder.with_suffix(".checked"), [str(folder / file) for file in known.files]
-    with FileLock(folder.with_suffix(".lock")):
-        if checked.exists() and checked.read_text() == stamp_of(paths):
-            return folder
+    if checked.exists() and checked.read_text() == stamp_of(paths):
+        return folder
+    with writing(folder.parent), FileLock(folder.with_suffix(".lock")):
+        folder.mkdir(exist_ok=True)
         for file, checksum in known.files.items():
             if (folder / file).exists():
                 if not matches(folder / file, checksum):

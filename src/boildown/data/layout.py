@@ -8,9 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from boildown.core.errors import InputError
+from boildown.core.errors import InputError, first_few
+from boildown.data.options import ReadOptions
 
 BLOCK_BYTES = 16 << 20
+OTHER_TABLES = "other tables"
+TABLE_ADVICE = "A table of labels must be CSV, JSON lines or Parquet, with a column that names the image files."
+SPLITS = ("train", "val", "test")
 
 
 class Unfit(InputError):
@@ -53,7 +57,19 @@ class Layout:
     used: set[str] = field(default_factory=set)  # The source's files that were read.
     reasons: dict[str, str] = field(default_factory=dict)  # What some of its other files are.
     names_in_doubt: bool = False  # Whether `names` holds only if the labels bear it out.
+    some_rows_only: bool = False  # Whether this is a subset of the dataset that `names` describes.
+    columns: list[str] = field(default_factory=list)  # Those of all tables that were looked at, or the arrays' names.
+    roles: set[str] = field(default_factory=set)  # Which of label, group and split a column gives.
     unstable: list[str] = field(default_factory=list)  # Why one image may have changed how others are read.
+
+
+def check_columns(layout: Layout, options: ReadOptions) -> None:
+    """Refuse an option that names a column and has had no effect."""
+    for role, name in options.columns.items():
+        if role not in layout.roles and not options.for_test:
+            found = first_few(dict.fromkeys(layout.columns), 12)
+            advice = f"Name one of {found}." if found else "It has no table of images: leave the option out."
+            raise InputError(f"--{role}-column names {name!r}, but the data has no such column. {advice}")
 
 
 def in_blocks(examples: Iterable[Example], size: int = 128) -> Iterator[Block]:

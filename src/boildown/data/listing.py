@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from boildown.core.errors import InputError
+from boildown.data.options import NO_OPTIONS, ReadOptions
 
 _SYSTEM_NAMES = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "__pycache__"}
 JUNK = "hidden or system files"
@@ -27,6 +28,7 @@ class Listing:
     skipped: Counter[str] = field(default_factory=Counter)
     alone: bool = False  # Whether the source is one file, and not the folder that holds it.
     stamp: str = ""
+    options: ReadOptions = NO_OPTIONS
 
     def path(self, file: str) -> str:
         return self.unpacked.get(file) or (

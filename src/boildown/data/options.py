@@ -18,6 +18,13 @@ class ReadOptions:
     split_column: str | None = None
     classes: tuple[str, ...] | None = None  # The classes to read, in this order.
     crop: bool = False  # Cut another aspect ratio from the centre, as the sets of formats 1 and 2 were read.
+    for_test: bool = False  # Test data need not have the columns.
+
+    @property
+    def columns(self) -> dict[str, str]:
+        """The columns that were named, by role."""
+        named = {"label": self.label_column, "group": self.group_column, "split": self.split_column}
+        return {role: name for role, name in named.items() if name is not None}
 
 
 NO_OPTIONS = ReadOptions()
@@ -54,6 +61,11 @@ def described(
 ) -> Any:
     """`data` with these options, or as it is if there are none."""
     options = ReadOptions(label_column, group_column, split_column, parse_classes(classes))
+    for role, name in options.columns.items():
+        if not isinstance(name, str) or not name.strip():
+            raise InputError(f"--{role}-column must be the name of a column, not {name!r}.")
+    if len(set(options.columns.values())) < len(options.columns):
+        raise InputError("--label-column, --group-column and --split-column must name different columns.")
     return data if options == NO_OPTIONS else Described(data, options)
 
 

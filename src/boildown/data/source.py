@@ -3,7 +3,8 @@
 import logging
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from boildown.data.cache import read_once, read_path
 from boildown.data.classes import NO_IMAGES_NOTE, positions
 from boildown.data.corpus import Corpus
 from boildown.data.holdout import SHARE, hold_out, rejoin
+from boildown.data.layout import OTHER_TABLES, TABLE_ADVICE
 from boildown.data.options import ReadOptions, undescribed
 from boildown.data.scale import shared_white
 from boildown.data.sizes import Size
@@ -38,7 +40,8 @@ def open_whole(
 ) -> Corpus:
     """Like `open_source`, but hold nothing out. `keep_empty` keeps declared classes that have no training images."""
     source, options = undescribed(source)
-    corpus = _read(source, size, photo_size, options)
+    with nullcontext() if test is None else _blaming("the training data (DATA)"):
+        corpus = _read(source, size, photo_size, options)
     if keep_empty:
         corpus = replace(corpus, notes=[note for note in corpus.notes if not note.startswith(NO_IMAGES_NOTE)])
     corpus = _noted(_selected(corpus, options.classes))
@@ -46,11 +49,18 @@ def open_whole(
     return corpus if test is None else _with_test(corpus, undescribed(test)[0], options)
 
 
-def _with_test(corpus: Corpus, test: Any, options: ReadOptions) -> Corpus:
+@contextmanager
+def _blaming(argument: str) -> Iterator[None]:
     try:
-        extra = _noted(_selected(rejoin(_read(test, corpus.shape[1:], None, options)), options.classes))
+        yield
     except InputError as error:
-        raise InputError(f"In the test data (--test): {error}") from error
+        raise InputError(f"In {argument}: {error}") from error
+
+
+def _with_test(corpus: Corpus, test: Any, options: ReadOptions) -> Corpus:
+    with _blaming("the test data (--test)"):
+        extra = rejoin(_read(test, corpus.shape[1:], None, replace(options, for_test=True)))
+        extra = _noted(_selected(extra, options.classes))
     what, train = "The test data (--test)", corpus.parts["train"]
     part = (extra.test or extra.parts["train"]).relabelled(extra.classes, corpus.classes, what)
     part = replace(part, scale=shared_white(train.pixels, train.scale, part.pixels, part.scale, what))
@@ -107,6 +117,9 @@ def _read(source: Any, size: Size | None, photo_size: Size | None, options: Read
     from boildown.data.dataset import Data, Split, splits_used
     from boildown.data.readers.memory import read_memory
 
+    if isinstance(source, Data | Split) and options.columns and not options.for_test:
+        role = next(iter(options.columns))
+        raise InputError(f"This data was already read, so it has no columns. Give --{role}-column to `read` instead.")
     if isinstance(source, Data):
         if size not in (None, source.shape[1:]):
             raise InputError(
@@ -122,7 +135,7 @@ def _read(source: Any, size: Size | None, photo_size: Size | None, options: Read
     ):
         return source.as_corpus()
     with splits_used() as used:
-        corpus = read_once(read_memory(source), size, photo_size, options)
+        corpus = read_once(read_memory(source, options), size, photo_size, options)
     return replace(corpus, unstable=[why for split in used for why in split.unstable_as_dataset()] + corpus.unstable)
 
 
@@ -156,7 +169,9 @@ def _trainable(corpus: Corpus, lone_class: bool, wanted: Sequence[str] | None, k
         found = f"It has {first_few([*classes, *corpus.unwanted], 20)}."
         raise InputError(f"--classes names {first_few(unknown)}, of which the data has no training images. {found}")
     if len(classes) < 2 and not lone_class:
-        raise InputError(f"The training data has only one class, {classes[0]!r}. boildown needs at least two classes.")
+        refusal = f"The training data has only one class, {classes[0]!r}. boildown needs at least two classes."
+        tables = [f"{note} {TABLE_ADVICE}" for note in corpus.notes if note.startswith(f"Left out {OTHER_TABLES}")]
+        raise InputError(" ".join([refusal, *tables]))
     parts = {
         split: part.relabelled(corpus.classes, classes, f"The {split} split") for split, part in corpus.parts.items()
     }

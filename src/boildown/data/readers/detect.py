@@ -9,7 +9,7 @@ from pathlib import Path
 
 from boildown.core.errors import InputError, first_few
 from boildown.data import archives
-from boildown.data.layout import Layout, Unfit
+from boildown.data.layout import OTHER_TABLES, TABLE_ADVICE, Layout, Unfit
 from boildown.data.listing import Listing, folder_of, name_of
 from boildown.data.readers import cifar, outputs, pixel_tables, stacks, webdataset
 from boildown.data.readers.annotated import read_annotated
@@ -24,7 +24,7 @@ _KINDS = (
 )
 _PARQUET = r".*\.parquet"
 _DATA = re.compile("|".join((archives.PATTERN, stacks.NUMPY, stacks.IDX, _PARQUET)), re.IGNORECASE)
-_TABLE = re.compile(r".*\.(csv|tsv|jsonl|xlsx?|ods)", re.IGNORECASE)
+_TABLE = re.compile(r".*\.(csv|tsv|jsonl?|xlsx?|ods)", re.IGNORECASE)
 _PAPERWORK = re.compile(r"(read_?me|licen[cs]e|copying|citation|notice).*|.*\.(md|html|py|ipynb)", re.IGNORECASE)
 _NOT_IMAGES = "files that are not images"
 _NESTING = 2  # An archive may hold archives, as competitions' downloads do.
@@ -39,14 +39,22 @@ def detect(listing: Listing, scratch: Path) -> Layout:
             if layout := _beside_outputs(listing):
                 _account(listing, layout)
                 return layout
-        except Unfit:
-            if not packed:
-                raise
+        except InputError as error:
+            if not (packed and isinstance(error, Unfit)):
+                raise InputError(_with_tables(str(error), listing)) from error
         if not packed:
             break
         listing = unpacker.unpack(listing)
     found = f"found {first_few([*listing.files, *listing.broken])}" if listing.files else "it holds no files"
-    raise InputError(f"This is not a dataset that boildown can read: {found}. Give {_KINDS}.")
+    raise InputError(_with_tables(f"This is not a dataset that boildown can read: {found}. Give {_KINDS}.", listing))
+
+
+def _with_tables(refusal: str, listing: Listing) -> str:
+    """Name the files that may hold labels, unless the refusal is about one of them."""
+    tables = [file for file in listing.files if _TABLE.fullmatch(file) and not file.endswith(CLASS_NAMES_FILE)]
+    if not tables or any(file in refusal for file in tables):
+        return refusal
+    return f"{refusal} No labels were taken from {first_few(tables)}. {TABLE_ADVICE}"
 
 
 def _beside_outputs(listing: Listing) -> Layout | None:
@@ -154,7 +162,7 @@ def _account(listing: Listing, layout: Layout) -> None:
 def _kind_of(file: str) -> str:
     if has_image_suffix(file):
         return "images that are no part of the dataset"
-    return "other data files" if _DATA.fullmatch(file) else "other tables" if _TABLE.fullmatch(file) else _NOT_IMAGES
+    return "other data files" if _DATA.fullmatch(file) else OTHER_TABLES if _TABLE.fullmatch(file) else _NOT_IMAGES
 
 
 def _outermost(file: str, occupied: set[str]) -> str:

@@ -4,7 +4,8 @@ import re
 from collections import defaultdict
 from dataclasses import replace
 
-from boildown.core.errors import InputError, first_few
+from boildown.core.errors import InputError
+from boildown.data.classes import spelling_key
 from boildown.data.layout import Encoded, Example, Layout, Unfit, of_files
 from boildown.data.listing import Listing, name_of, without_suffix
 from boildown.data.readers.finder import Finder
@@ -33,8 +34,8 @@ def read_files(listing: Listing, lone_class: bool = False) -> Layout | None:
             raise refusal or no_classes(images)
         if not tables:
             return None
-    used, spellings = _settle_labels(_chosen(tables, folders), folders)
-    splits, groups = _joined(used, folders, spellings)
+    used = _used(tables, folders)
+    splits, groups = _joined(used, folders)
     examples = {
         split: [Example(Encoded(listing.path(file), file), label, groups.get(file)) for file, label in own.items()]
         for split, own in splits.items()
@@ -43,12 +44,14 @@ def read_files(listing: Listing, lone_class: bool = False) -> Layout | None:
     layout = of_files("table of files" if labelled else "class folders", examples)
     layout.watched = sorted(listing.path(file) for file in layout.used if file not in listing.files)
     layout.used.update(table.name for table in used)
-    layout.notes += [note for table in used for note in table.roles.notes()]
+    for table in used:
+        table.roles.record(layout)
+    layout.columns += [column for table in tables for column in table.columns]
     layout.notes += [note for table in tables for note in table.roles.hints() if not groups]
-    if not labelled:
+    if labelled:
+        layout.names = labelled[0].roles.one_hot_classes()
+    else:
         layout.names, layout.notes = folders.names, layout.notes + folders.notes
-    elif len(one_hot := labelled[0].roles.label) > 1:
-        layout.names = list(map(labelled[0].roles.class_of, one_hot))
     layout.unstable = unstable + folders.unstable
     if groups and MASKS in reasons.values():
         layout.unstable.append("Masks are told by a sample, which one group can fill. Move the masks out.")
@@ -74,77 +77,64 @@ def _tables(listing: Listing, finder: Finder) -> list[Table]:
     return tables
 
 
-def _chosen(tables: list[Table], folders: Placement) -> list[Table]:
-    """Tables named for a split come first, then those named for labels, then those with a column of labels."""
-    named, rest = [table for table in tables if table.split], [table for table in tables if not table.split]
-    try:
-        named = _of_one_dataset(named)
-    except InputError:
-        if not (named := _of_one_dataset([table for table in named if table.roles.label])) and not folders.trains:
-            raise
-    labelled = [table for table in rest if table.roles.label]
-    best = [table for table in labelled if claims_labels(table.name)] or labelled or rest
-    if any(table.split == "train" and table.roles.others for table in named):
-        best = []
-    amending = [table for table in rest if not table.roles.label and (table.roles.group or table.roles.split)]
-    return list(dict.fromkeys(named + best + amending))
-
-
-def _of_one_dataset(tables: list[Table]) -> list[Table]:
-    assigned = assign_splits(without_suffix(name_of(table.name)) for table in tables)
-    return [table for table in tables if without_suffix(name_of(table.name)) in assigned]
-
-
-def _settle_labels(tables: list[Table], folders: Placement) -> tuple[list[Table], dict[str, str]]:
-    """Decide each table's label column. Return those that add anything, and the folder that each label stands for."""
-    used: list[Table] = []
-    spellings: dict[str, str] = {}
-    for table in sorted(tables, key=lambda table: table.split in ("val", "test")):
-        roles, training = table.roles, next((table.roles.label for table in used if table.roles.label), [])
-        own = claims_labels(table.name) and roles.label
-        if classes := table.folder_classes(folders.places):
-            agreeing = table.agreeing(classes)
-            if own:
-                spellings |= agreeing.get(roles.label[0], {})
-            elif not agreeing and table.rivals_folders():
-                raise InputError(
-                    f"The folders give the classes {first_few(sorted(folders.classes()))}, but {table.name} sorts the "
-                    f"same images by {first_few(roles.label or roles.others)}. To use the table, call it labels.csv "
-                    "and its column of classes label. To use the folders, move the table away."
-                )
-            else:
-                others = {name: cells for name, cells in roles.others.items() if name not in agreeing}
-                table.roles = replace(roles, label=[], others=others)
-            if own or roles.group or roles.split or table.split:
-                used.append(table)
-        elif table.split in ("val", "test") and (training or folders.trains):
-            # A competition's test table has no labels, whatever else it has, and no other table gives them.
-            same = training if set(training) <= roles.others.keys() else []
-            table.roles = replace(roles, label=same or roles.label or table.column_of(folders.classes()))
-            used += [table] if table.roles.label or any(table.overlaps(other) for other in used) else []
-        elif not folders.trains or own:
-            # Lists of a split, and tables of groups, take their labels from another table.
-            amends = any(other.roles.label or (other.roles.others and not roles.others) for other in tables)
-            table.roles = roles if amends and not (table.split and roles.others) else roles.require_label(table.name)
-            used.append(table)
+def _used(tables: list[Table], folders: Placement) -> list[Table]:
+    """Settle which tables give labels, and return all that give labels, groups or splits."""
+    unplaced = [table for table in tables if table.outranks_folders or not table.give_way(folders.places)]
+    training = _label_training([table for table in unplaced if not table.for_testing], folders)
+    for table in unplaced:
+        if table.for_testing:
+            _label_testing(table, training, folders)
+    labelled = set(folders.places).union(*(table.files() for table in tables if table.roles.label))
+    lists = [table for table in tables if table.split and not table.roles.label and table.files() & labelled]
     # A list of training images only counts beside a list of others. Alone, it may be those that have boxes.
-    if not any(table.split in ("val", "test") and not table.roles.label for table in used):
-        used = [table for table in used if table.roles.label or table.roles.group or table.roles.split]
-    return used, spellings
+    if not any(table.for_testing for table in lists):
+        lists = []
+    used = [
+        table
+        for table in tables
+        if table.roles.label
+        or table in lists
+        or ((table.roles.group or table.roles.split) and table.files() & labelled)
+    ]
+    assigned = assign_splits(without_suffix(name_of(table.name)) for table in used if table.split)
+    return [table for table in used if not table.split or without_suffix(name_of(table.name)) in assigned]
 
 
-def _joined(tables: list[Table], folders: Placement, spellings: dict[str, str]) -> tuple[Splits, dict[str, str]]:
+def _label_training(tables: list[Table], folders: Placement) -> list[str]:
+    """Labels come from the tables that claim them most plainly, and from no others. Return their column."""
+
+    def rank(table: Table) -> tuple[bool, ...]:
+        return not table.outranks_folders, not claims_labels(table.name), not table.roles.label, not table.split
+
+    able = [table for table in tables if table.outranks_folders or (table.roles.others and not folders.trains)]
+    best = min(map(rank, able), default=None)
+    chosen = [table for table in able if rank(table) == best]
+    for table in tables:
+        table.roles = table.roles.require_label(table.name) if table in chosen else replace(table.roles, label=[])
+    return chosen[0].roles.label if chosen else []
+
+
+def _label_testing(table: Table, training: list[str], folders: Placement) -> None:
+    """A competition's test table has no labels, whatever else it has."""
+    roles, classes = table.roles, set(map(spelling_key, folders.classes()))
+    if training and set(training) <= roles.others.keys():
+        table.roles = replace(roles, label=training)
+    elif not (training or folders.trains):  # It is the whole source.
+        table.roles = roles.require_label(table.name)
+    elif len(roles.others) == 1 and not roles.options.label_column:
+        [(name, cells)] = roles.others.items()
+        if classes.issuperset(map(spelling_key, set(cells))):
+            table.roles = replace(roles, label=[name])
+
+
+def _joined(tables: list[Table], folders: Placement) -> tuple[Splits, dict[str, str]]:
     """A split that tables list has their images, in their order. Any other has what its folders hold."""
     rows, labels, groups = [], dict[str, str](), dict[str, str]()
     for table in tables:
-        for line, (file, split, label, group) in zip(table.lines, table.rows(), strict=True):
-            if label and labels.setdefault(file, label) != label:
-                raise InputError(
-                    f"Line {line} of {table.name} gives {file} a second label, {label!r}. "
-                    "boildown needs one class for each image."
-                )
-            if group and groups.setdefault(file, group) != group:
-                raise InputError(f"Line {line} of {table.name} gives {file} a second group, {group!r}. Keep one.")
+        for where, file, split, label, group in table.rows():
+            for what, value, known in (("label", label, labels), ("group", group, groups)):
+                if value and known.setdefault(file, value) != value:
+                    raise InputError(f"{where} gives {file} a second {what}, {value!r}. Each image can have only one.")
             rows.append((table, file, split, label))
     several = len({table.split for table in tables}) > 1
     claimed = {file for table, file, split, _ in rows if split or table.split}
@@ -159,9 +149,8 @@ def _joined(tables: list[Table], folders: Placement, spellings: dict[str, str]) 
     for file, (split, label) in folders.places.items():
         if split not in listed and file not in taken:
             splits[split][file] = label
-    spellings = spellings if splits else {}
     for split, own in listed.items():
-        splits[split] = {file: spellings.get(label, label) for file, label in own.items() if label}
+        splits[split] = {file: label for file, label in own.items() if label}
     if not any(splits.values()):
         raise Unfit("No table gives the images a class. Add a column named label.")
     return splits, groups

@@ -9,20 +9,21 @@ from contextlib import suppress
 
 from boildown.data.listing import Listing, folder_of, is_junk, name_of, without_suffix
 from boildown.data.readers.images import SUFFIXES, has_image_suffix
-from boildown.data.readers.naming import split_in
+from boildown.data.readers.naming import split_in, split_named
 
 _DEEPEST = 3  # Folders below a table that was passed on its own.
 
 
 class Finder:
-    """A name may lack its suffix and its first folders, or have more folders than the source does."""
+    """A name may lack its suffix and its first folders, or have the folders of another machine."""
 
     def __init__(self, listing: Listing, images: list[str], unlikely: Collection[str]) -> None:
         self.listing, self.images, self.unlikely = listing, list(images), unlikely
         self._unlisted = [""] if listing.alone else []
+        self._folders = {name_of(folder_of(file)) for file in images}  # The names of those that hold images.
         self._indexes: dict[int, dict[str, list[str]]] = {}
 
-    def find(self, name: str, table: str, label: str | None = None) -> list[str]:
+    def find(self, name: str, table: str) -> list[str]:
         """The images that `name` could equally well mean."""
         name = posixpath.normpath(name.replace("\\", "/"))
         if os.path.isabs(name):
@@ -35,15 +36,15 @@ class Finder:
         if outside and (found := [file for suffix in sorted(SUFFIXES) if self._exists(file := f"{exact}.{suffix}")]):
             return found
         parts = _composed(name).split("/")
-        while not (found := self._ending_in(parts)) and self._look_deeper():
+        while not self._index(len(parts)).get("/".join(parts)) and self._look_deeper():
             pass
         split = split_in(table)
+        found = self._ending_in(parts, split if split == "train" else None)
         preferences: tuple[Callable[[str], object], ...] = (
             lambda file: file not in self.unlikely,
             lambda file: without_suffix(file) == exact,
             lambda file: file.startswith(f"{folder_of(table)}/"),
             lambda file: split_in(folder_of(file)) == (split or "train"),
-            lambda file: name_of(folder_of(file)) == label,
         )
         for prefers in preferences if len(found) > 1 else ():
             found = [file for file in found if prefers(file)] or found
@@ -52,13 +53,16 @@ class Finder:
     def _exists(self, file: str) -> bool:
         return os.path.isfile(self.listing.path(file))
 
-    def _ending_in(self, parts: list[str]) -> list[str]:
+    def _ending_in(self, parts: list[str], split: str | None) -> list[str]:
+        """The images that share the longest ending with a name, unless its folder or split shows that it is missing."""
         if found := self._index(len(parts)).get("/".join(parts)):
             return found
-        for length in range(len(parts) - 1, 0, -1):  # The table was written on another machine.
+        split = split_in("/".join(filter(split_named, parts[:-1]))) or split
+        shortest = 2 if self._folders.intersection(parts[-2:-1]) else 1
+        for length in range(len(parts) - 1, shortest - 1, -1):
             tails = self._index(length).get("/".join(parts[-length:]), [])
-            if whole := [file for file in tails if file.count("/") < length or length > 2]:
-                return whole
+            if found := [file for file in tails if not split or split_in(folder_of(file)) in (split, None)]:
+                return found
         return []
 
     def _index(self, length: int) -> dict[str, list[str]]:
@@ -82,6 +86,8 @@ class Finder:
             for entry in sorted(entries, key=lambda entry: entry.name):
                 if not is_junk(entry.name) and (entry.is_dir() or has_image_suffix(entry.name)):
                     (inner if entry.is_dir() else self.images).append(posixpath.join(folder, entry.name))
+        if self.images and folder_of(self.images[-1]) == folder:
+            self._folders.add(name_of(folder))
         self._indexes.clear()
         return inner
 

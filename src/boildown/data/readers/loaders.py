@@ -22,13 +22,17 @@ class Piece(NamedTuple):
             return iter(self.dataset)
         return map(self.dataset.__getitem__, range(len(self.dataset)) if self.rows is None else self.rows)
 
-    def placed(self, examples: Iterable[Example]) -> Iterator[Example]:
+    def placed(self, examples: Iterable[Example | None]) -> Iterator[Example]:
         """Add what a piece knows of its examples: where each lies, which are repeats, and the groups of a split."""
         part = self.dataset.part if isinstance(self.dataset, Split) else None
         originals = None if part is None else part.originals()
         for turn, example in enumerate(examples):
+            if example is None:
+                continue
             row = turn if self.rows is None else self.rows[turn]
-            if self.in_source is not None:
+            if self.in_source is None:
+                example = example._replace(row=turn)
+            else:
                 example = example._replace(row=self.in_source[turn], identity=(id(self.dataset), row))
             if part is not None and originals is not None:
                 group = part.shelf.named[part.rows[row]]
@@ -47,7 +51,7 @@ class Piece(NamedTuple):
             names = [by_number.get(number) for number in range(len(by_number))]
         if not (isinstance(names, list | tuple) and names and all(isinstance(name, str) for name in names)):
             return None, False
-        return list(names), self.rows is None and not isinstance(self.dataset, Split)
+        return list(names), not isinstance(self.dataset, Split)
 
 
 def pieces(source: Any, rows: Sequence[int] | None = None, in_source: Sequence[int] | None = None) -> list[Piece]:

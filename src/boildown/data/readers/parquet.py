@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from boildown.core.errors import InputError, first_few
-from boildown.data.layout import BLOCK_BYTES, Block, Encoded, Layout, Unfit, by_name
+from boildown.data.layout import BLOCK_BYTES, SPLITS, Block, Encoded, Layout, Unfit, by_name
 from boildown.data.listing import Listing, folder_of
-from boildown.data.readers.columns import Roles, plain
+from boildown.data.readers.columns import Roles, asked_for, plain
 from boildown.data.readers.naming import assign_shards
 
 _PEEK = 50_000  # Rows
@@ -32,20 +32,25 @@ def read_parquet(listing: Listing) -> Layout | None:
     layout = Layout("Parquet", {})
     by_split = assign_shards(shards, layout.notes)
     first = by_split.get("train", shards)[0]
-    image, roles = _columns(listing.path(first), first, layout)
-    one_hot = list(map(roles.class_of, roles.label)) if len(roles.label) > 1 else None
-    layout.names = one_hot or _class_names(schemas[first]).get(roles.label[0])
-    # A column of splits counts where the files' names give none.
-    roles = replace(roles, split=None) if len(by_split) > 1 else roles
+    image, roles = _columns(listing, first, layout)
+    # Unless it is asked for, a column of splits counts only where the files' names give none.
+    if len(by_split) > 1 and not listing.options.split_column:
+        roles = replace(roles, split=None)
+    roles.record(layout)
+    layout.names = roles.one_hot_classes() or _class_names(schemas[first]).get(roles.label[0])
     splits = defaultdict(list)
-    for own, files in by_split.items():
+    for named, files in by_split.items():
         for file in files:
-            if own == "train" or set(roles.label) <= set(schemas[file].names):
-                layout.used.add(file)
-                for split in ("train", "val", "test") if roles.split else (own,):
-                    splits[split].append(_blocks(listing, file, split, image, roles, layout))
-            else:
+            lacking = {*roles.label, roles.group, roles.split}.difference(schemas[file].names, [None])
+            if lacking and named == "train":
+                raise InputError(f"{file} lacks the column {first_few(lacking)}, which {first} has. Add it.")
+            if lacking.intersection(roles.label):
                 layout.reasons[file] = "tables without labels"
+                continue
+            layout.used.add(file)
+            own = replace(roles, split=None) if roles.split in lacking else roles
+            for split in SPLITS if own.split else (named,):
+                splits[split].append(_blocks(listing, file, split, image, own, layout))
     layout.splits = {split: chain(*blocks) for split, blocks in splits.items()}
     return layout
 
@@ -69,8 +74,8 @@ def _image_columns(schema: pa.Schema) -> list[str]:
     return [field.name for field in schema if holds_files(field.type)]
 
 
-def _columns(path: str, name: str, layout: Layout) -> tuple[str, Roles]:
-    with pq.ParquetFile(path) as file:
+def _columns(listing: Listing, name: str, layout: Layout) -> tuple[str, Roles]:
+    with pq.ParquetFile(listing.path(name)) as file:
         schema, images = file.schema_arrow, _image_columns(file.schema_arrow)
         rest = [column for column in schema.names if column not in images]
         flat = [column for column in rest if not pa.types.is_nested(schema.field(column).type)]
@@ -80,23 +85,27 @@ def _columns(path: str, name: str, layout: Layout) -> tuple[str, Roles]:
         raise InputError(f"{name} has several image columns, {first_few(chosen)}. Name the one to use image.")
     if unused := [column for column in images if column != chosen[0]]:
         layout.notes.append(f"Read the images from {chosen[0]!r}, and did not use {first_few(unused)}.")
-    paths = ("path", "file_name", "filename")
+    paths = {column for column in rest if plain(column) in ("path", "file_name", "filename")}
+    paths -= set(asked_for(rest, listing.options).values())
     known = head.to_pydict()
-    values = {column: known.get(column, [[]] * len(head)) for column in rest if plain(column) not in paths}
-    roles = Roles.of(values, _class_names(schema)).require_label(name)
-    layout.notes += roles.notes()
-    return chosen[0], roles
+    values = {column: known.get(column, [[]] * len(head)) for column in rest if column not in paths}
+    return chosen[0], Roles.of(values, listing.options, _class_names(schema)).require_label(name)
 
 
 def _blocks(listing: Listing, name: str, split: str, image: str, roles: Roles, layout: Layout) -> Iterator[Block]:
     with pq.ParquetFile(listing.path(name), pre_buffer=False, buffer_size=1 << 20) as file:
         # Each file's numbers mean what its own metadata says.
         names = _class_names(file.schema_arrow).get(roles.label[0])
-        wanted = [image, *roles.label, *(column for column in (roles.group, roles.split) if column)]
+        wanted = [
+            column for column in file.schema_arrow.names if column in (image, *roles.label, roles.group, roles.split)
+        ]
         start, size = 0, min(256, max(1, BLOCK_BYTES * file.metadata.num_rows // listing.files[name]))
+        split_names = _class_names(file.schema_arrow).get(roles.split or "")
         for batch in file.iter_batches(batch_size=size, columns=wanted, use_threads=False):
             rows = {f"row {i} of {name}": row for i, row in enumerate(batch.to_pylist(), start)}
-            rows = {where: row for where, row in rows.items() if roles.split_of(row, where) in (split, None)}
+            rows = {
+                where: row for where, row in rows.items() if roles.split_of(row, where, split_names) in (split, None)
+            }
             start += len(batch)
             yield Block(
                 [_encoded(row[image], where, listing, name) for where, row in rows.items()],

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
@@ -12,9 +12,10 @@ import numpy as np
 
 from boildown.core.errors import InputError
 from boildown.data.arrays import not_pictures
-from boildown.data.layout import Block, Layout, Unfit
+from boildown.data.layout import SPLITS, Block, Layout, Unfit
 from boildown.data.listing import Listing, without_suffix
-from boildown.data.readers.columns import Roles, is_row_number, sounds_like_label
+from boildown.data.options import ReadOptions
+from boildown.data.readers.columns import Roles, asked_for, is_row_number, sounds_like_label
 from boildown.data.readers.naming import assign_splits, split_in
 from boildown.data.readers.sheets import FEWEST_PIXELS, NUMBER, Row, Sheet, class_in, is_packed, named_columns
 from boildown.data.readers.stacks import upright
@@ -30,7 +31,7 @@ def read_pixel_tables(listing: Listing) -> Layout | None:
     for file in listing.files:
         try:
             if listing.alone or not is_guesswork(file):
-                tables[without_suffix(file)] = _Table.of(Sheet(Path(listing.path(file)), file))
+                tables[without_suffix(file)] = _Table.of(Sheet(Path(listing.path(file)), file), listing.options)
         except Unfit as refusal:
             refusals.append(refusal)
     # A competition's test table has no labels.
@@ -42,10 +43,10 @@ def read_pixel_tables(listing: Listing) -> Layout | None:
     layout, splits = Layout("table of pixels", {}), defaultdict(list)
     for name, own in assigned.items():
         table = replace(tables[name], roles=tables[name].roles.require_label(tables[name].sheet.name))
-        for split in ("train", "val", "test") if table.roles.split else (own,):
+        for split in SPLITS if table.roles.split else (own,):
             splits[split].append(upright(table.blocks(split), table.sheet.name, layout))
         layout.used.add(table.sheet.name)
-        layout.notes += table.roles.notes()
+        table.roles.record(layout)
     layout.splits = {split: chain(*blocks) for split, blocks in splits.items()}
     return layout
 
@@ -59,22 +60,29 @@ class _Table:
     roles: Roles
 
     @staticmethod
-    def of(sheet: Sheet) -> "_Table":
+    def of(sheet: Sheet, options: ReadOptions) -> "_Table":
         head = [cells for _, cells in islice(sheet.rows(), _ROWS)]
-        header = head[0] if _is_header(head[0]) else None
-        names = named_columns(header or [f"column {i + 1}" for i in range(len(head[0]))])
+        header = head[0] if _is_header(head[0], options) else None
+        names = named_columns(head[0], header is not None)
         if not (body := [cells for cells in head if cells != header]):
             raise Unfit(f"{sheet.name} has only a header. Give it a row for each image.")
+        asked = asked_for(names, options).values()
         packed = [i for i, cell in enumerate(body[0]) if is_packed(cell)]
-        pixels = packed[:1] or _pixel_columns(names, body[0], sheet.name)
-        label = []
+        pixels = packed[:1] or _pixel_columns(names, asked, body[0], sheet.name)
+        first = []
         if len(pixels) > 1 and not _is_square(len(pixels)) and _is_square(len(pixels) - 1):
-            label = [names[at := _label_end(sheet, header, pixels)]]
-            pixels.remove(at)
+            if options.label_column or not _starts_with_label(body, pixels):
+                raise InputError(
+                    f"Cannot tell whether the first or the last column of {sheet.name} holds the class. "
+                    f"Name {names[pixels[0]]!r} or {names[pixels[-1]]!r} with --label-column."
+                )
+            first = [names[pixels.pop(0)]]
         columns = {names[i]: i for i in sorted(set(range(len(names))).difference(pixels))}
-        roles = Roles.of({name: [cells[i] for cells in body] for name, i in columns.items()})
-        if not roles.label and (label or (len(roles.others) == 1 and split_in(sheet.name) in ("val", "test"))):
-            roles = replace(roles, label=label) if label else roles.require_label(sheet.name)
+        roles = Roles.of({name: [cells[i] for cells in body] for name, i in columns.items()}, options)
+        if not roles.label and first:
+            roles = replace(roles, label=first)
+        elif len(roles.others) == 1 and split_in(sheet.name) in ("val", "test") and not options.label_column:
+            roles = roles.require_label(sheet.name)
         return _Table(sheet, header, columns, pixels, roles)
 
     def blocks(self, split: str) -> Iterator[Block]:
@@ -89,7 +97,7 @@ class _Table:
                 row, where = {name: cells[i] for name, i in self.columns.items()}, f"Line {line} of {self.sheet.name}"
                 if self.roles.split_of(row, where) in (split, None):
                     label = class_in(self.roles.label_in(row, where), where)
-                    yield (line, cells), label, row.get(self.roles.group or "")
+                    yield (line, cells), label, self.roles.group_in(row)
 
     def _values(self, rows: tuple[Row, ...]) -> np.ndarray:
         texts = [" ".join([cells[i] or "blank" for i in self.pixels]).replace(",", ".") for _, cells in rows]
@@ -109,20 +117,21 @@ def _is_square(count: int) -> bool:
     return math.isqrt(count) ** 2 == count
 
 
-def _is_header(cells: list[str]) -> bool:
+def _is_header(cells: list[str], options: ReadOptions) -> bool:
     """Numbers are pixels, unless they count the columns, as pandas does."""
     numbers = [cell for cell in cells if NUMBER.fullmatch(cell)]
     if len(numbers) < FEWEST_PIXELS:
         return not any(map(is_packed, cells))
     counting = any(numbers == [str(i + first) for i in range(len(numbers))] for first in (0, 1))
-    return counting or any(sounds_like_label(cell) and len(cell) > 1 for cell in cells if cell not in numbers)
+    text = [cell for cell in cells if not NUMBER.fullmatch(cell)]
+    return counting or bool(asked_for(text, options)) or any(sounds_like_label(cell) and len(cell) > 1 for cell in text)
 
 
-def _pixel_columns(names: list[str], sample: list[str], table: str) -> list[int]:
+def _pixel_columns(names: list[str], asked: Collection[str], sample: list[str], table: str) -> list[int]:
     """Pixels have no names of their own: they are numbered, as pixel0 and 1x28 are, or lettered."""
     families = defaultdict(list)
     for i, name in enumerate(names):
-        if not is_row_number(name):
+        if not is_row_number(name) and name not in asked:
             families[re.sub(r"\d+|^[a-z]{1,2}$", "#", name.lower())].append(i)
     family, columns = max(families.items(), key=lambda pair: len(pair[1]), default=("", []))
     if len(columns) >= FEWEST_PIXELS and not _FEATURE.fullmatch(family):
@@ -135,34 +144,17 @@ def _pixel_columns(names: list[str], sample: list[str], table: str) -> list[int]
     raise Unfit(f"{table} holds no pixels, and names no image that lies beside it. Check its file names.")
 
 
-def _label_end(sheet: Sheet, header: list[str] | None, pixels: list[int]) -> int:
-    """Of one column too many, the first or the last is the label: the one that is unlike the pixel beside it."""
-    ends = {pixels[0]: pixels[1], pixels[-1]: pixels[-2]}
-    seen: dict[int, list[str]] = {i: [] for pair in ends.items() for i in pair}
-    rows = (cells for _, cells in sheet.rows() if cells != header)
-    scores = dict.fromkeys(ends, 0.0)
-    while chunk := [[cells[i] for i in seen] for cells in islice(rows, max(_ROWS, len(seen[pixels[0]])))]:
-        for column, cells in zip(seen.values(), zip(*chunk, strict=True), strict=True):
-            column += cells
-        scores = {end: _unlikeness(seen[end], seen[beside]) for end, beside in ends.items()}
-        if max(scores.values()) > max(0.3, 1.5 * min(scores.values())):
-            return max(scores, key=lambda end: scores[end])
-    raise InputError(
-        f"Cannot tell whether the first or the last column of {sheet.name} holds the class. "
-        "Give the table a header that names that column label."
-    )
+def _starts_with_label(body: list[list[str]], columns: list[int]) -> bool:
+    """Whether the first of one column too many is unlike the pixel beside it, and far more so than the last is."""
+    first, second, before_last, last = ([cells[columns[i]] for cells in body] for i in (0, 1, -2, -1))
+    return len(set(first)) > 1 and _unlikeness(first, second) > max(0.3, 1.5 * _unlikeness(last, before_last))
 
 
 def _unlikeness(cells: list[str], beside: list[str]) -> float:
-    """The greatest gap between the two columns' distributions, or 0 if the first cannot be classes."""
-    if len(set(cells)) < 2:
-        return 0
-    if 2 * sum(bool(NUMBER.fullmatch(cell)) for cell in cells) < len(cells):
-        return 2
+    """The greatest gap between two columns' distributions. Text counts as below every number."""
     own, other = (
-        np.sort([float(cell.replace(",", ".")) for cell in each if NUMBER.fullmatch(cell)]) for each in (cells, beside)
+        np.sort([float(cell.replace(",", ".")) if NUMBER.fullmatch(cell) else -np.inf for cell in each])
+        for each in (cells, beside)
     )
-    if (own % 1).any() or own[0] == own[-1] or not len(other):
-        return 0
     points = np.concatenate([own, other])
-    return float(np.abs(own.searchsorted(points) / len(own) - other.searchsorted(points) / len(other)).max())
+    return float(np.abs(own.searchsorted(points) - other.searchsorted(points)).max() / len(own))

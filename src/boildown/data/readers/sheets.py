@@ -104,11 +104,13 @@ def _regularity(rows: list[list[str]]) -> int:
     return max(Counter(len(cells) for cells in rows if len(cells) > 1).values(), default=0)
 
 
-def named_columns(header: list[str]) -> list[str]:
+def named_columns(first: list[str], is_header: bool) -> list[str]:
     """Tell apart columns that share a name or have none."""
+    if not is_header:
+        return [f"column {i + 1}" for i in range(len(first))]
     seen: Counter[str] = Counter()
     names = []
-    for i, name in enumerate(header):
+    for i, name in enumerate(first):
         seen[name] += 1
         names.append(f"Unnamed: {i}" if not name else name if seen[name] == 1 else f"{name} ({seen[name]})")
     return names

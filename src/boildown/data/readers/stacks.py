@@ -3,6 +3,7 @@
 import gzip
 import math
 import zipfile
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import chain
@@ -14,11 +15,11 @@ from numpy.lib import format as npy
 
 from boildown.core.errors import InputError
 from boildown.data.arrays import array_blocks, channels_first, file_blocks, label_vector
-from boildown.data.layout import Block, Layout, by_name
+from boildown.data.layout import SPLITS, Block, Layout, by_name
 from boildown.data.limits import check_expansion
 from boildown.data.listing import Listing, name_of
 from boildown.data.readers.naming import words
-from boildown.data.readers.pairing import Named, Trio, class_names, note_unused, pair_up
+from boildown.data.readers.pairing import Named, Paired, class_names, in_split, pair_up, record
 
 IDX = r".*[-.]idx\d-\w+(\.gz)?"
 NUMPY = r".*\.np[yz]"
@@ -59,21 +60,28 @@ class _Stored(NamedTuple):
 
 def read_stacks(listing: Listing) -> Layout | None:
     arrays = [array for file in listing.files for array in _arrays_in(listing, file)]
-    splits = pair_up(arrays)
-    taken = [array for trios in splits.values() for trio in trios for array in trio if array]
+    by_split = pair_up(arrays, listing.options)
+    taken = [array for own in by_split.values() for paired in own for array in paired if array]
     lists = {array: array.source.load().reshape(-1) for array in class_names(arrays, taken)}
     names = {array.source.file: own.tolist() for array, own in lists.items() if own.dtype.kind in "US"}
-    training = splits.get("train", next(iter(splits.values())))[0].labels.source.file
+    training = by_split.get("train", next(iter(by_split.values())))[0].labels.source.file
     kind = next((suffix for suffix in ("npz", "npy") if training.lower().endswith(suffix)), "IDX")
     layout = Layout(kind, {}, names.get(training) or next(iter(names.values()), None))
-    for split, trios in splits.items():
-        blocks = (_blocks(trio, names.get(trio.labels.source.file), layout) for trio in trios)
-        layout.splits[split] = chain.from_iterable(blocks)
+    splits = defaultdict(list)
+    for named, own in by_split.items():
+        for paired in own:
+            for split in SPLITS if paired.splits else (named,):
+                blocks = _blocks(paired, names.get(paired.labels.source.file), layout)
+                if paired.splits:
+                    blocks = in_split(blocks, paired.splits.source.load(), paired.splits, split)
+                splits[split].append(blocks)
+    layout.splits = {split: chain(*blocks) for split, blocks in splits.items()}
     taken += [array for array in lists if array.source.file in names]
     # torchvision keeps each file both packed and unpacked.
     spelt = {array.source.file.removesuffix(".gz") for array in taken}
     layout.used = {file for file in listing.files if file.removesuffix(".gz") in spelt}
-    note_unused([array for array in arrays if array.source.member and array.source.file in spelt], taken, layout)
+    record([array for array in arrays if array.source.member and array.source.file in spelt], taken, layout)
+    layout.columns += [array.name for array in arrays]
     return layout
 
 
@@ -95,7 +103,7 @@ def _arrays_in(listing: Listing, file: str) -> Iterator[Named]:
         keys = [member.removesuffix(".npy")] if member and members != ["arr_0.npy"] else []
         with (stored := _Stored(listing, file, member)).open() as (_, header):
             shape = header.shape
-        yield Named((*file.split("/"), *keys), shape, stored)
+        yield Named((*file.split("/"), *keys), shape, stored, listing.options)
 
 
 def _npy_header(file: IO[bytes]) -> _Header:
@@ -110,11 +118,11 @@ def _idx_header(file: IO[bytes], name: str) -> _Header:
     return _Header(tuple(np.frombuffer(file.read(4 * magic[3]), ">u4").tolist()), False, np.dtype(_IDX_TYPES[magic[2]]))
 
 
-def _blocks(trio: Trio, names: list[str] | None, layout: Layout) -> Iterator[Block]:
-    stored, labels = trio.images.source, label_vector(trio.labels.source.load())
+def _blocks(paired: Paired, names: list[str] | None, layout: Layout) -> Iterator[Block]:
+    stored, labels = paired.images.source, label_vector(paired.labels.source.load())
     if names and names != layout.names:
         labels = np.array(by_name(labels.tolist(), names, layout.names), object)
-    groups = trio.groups and trio.groups.source.load()
+    groups = paired.groups and paired.groups.source.load()
     with stored.open() as (file, (shape, column_major, dtype)):
         if column_major or dtype.hasobject:
             yield from array_blocks(stored.load(), labels, groups)
