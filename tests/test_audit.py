@@ -32,7 +32,7 @@ def brief(monkeypatch):
     """Short trainings, and only the quickest attacker that learns."""
     every = attacks._attackers
     monkeypatch.setattr(Protocol, "abridged", lambda self, examples: self.shortened(30, examples))
-    monkeypatch.setattr(attacks, "_attackers", lambda seed: {"logistic": every(seed)["logistic"]})
+    monkeypatch.setattr(attacks, "_attackers", lambda *given: {"logistic": every(*given)["logistic"]})
 
 
 def holding(small, images):
@@ -87,9 +87,7 @@ def test_a_shift_that_references_share_is_no_leak_but_more_than_that_is():
     assert min(share(0, gap=0.4), share(0.3, gap=0.7), share(0, exposed=80)) >= 0.95
 
 
-@pytest.mark.parametrize("least_searched", [0, 500])
-def test_attackers_are_never_scored_on_what_they_were_fitted_on(least_searched, monkeypatch):
-    monkeypatch.setattr(attacks, "_LEAST_SEARCHED", least_searched)
+def test_attackers_are_never_scored_on_what_they_were_fitted_on():
     random, member = np.random.default_rng(0), np.arange(400) < 200
     outputs, losses = random.normal(size=(400, 30)), random.random(400)
     noise, signal = (attack_outputs(outputs + 3 * k * member[:, None], losses - k * member, member, 0) for k in (0, 1))

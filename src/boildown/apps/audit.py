@@ -4,9 +4,10 @@ A test split often differs a little from the training split, and an attack then 
 are made from training images that were set aside, so what an attack achieves on them is no leak.
 """
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,7 @@ Victim = Callable[[Tensor], Tensor]
 Attacks = dict[str, dict[str, Any]]
 _MEMORISED = 500  # Members in the control that trains on real data.
 _MOST_LEARNED = 2000  # Real images that a reference's network trains on.
+_ENOUGH_UPDATES = 200  # For full batches of real images to be memorised, or to teach more than a tiny set does.
 _MOST_INNOCENT = 5000  # From each split.
 _MOST_PAIRS = 100
 
@@ -82,14 +84,14 @@ class Audit:
         self.candidates = Candidates.of(
             scorer.data, small.origin, starting_rows(small, train), self._stream("candidates")
         )
-        self.release = Release(small.images, small.labels, scorer.train_on_set(small, protocol, "the set"))
         self.search = Lookalikes(train, partial(FORMS[small.form].as_stored, small.codes))
         self.search_rest = replace(self.search, members=self.candidates.rest)
-        announce("Comparing images", None)
-        innocents = (self.search, self.candidates.others), (self.search_rest, self.candidates.aside)
-        self.innocent = torch.cat(
-            [search.innocent_ratios(split.subset(split.spread(_MOST_INNOCENT))) for search, split in innocents]
-        )
+        self.control_rng = self._stream("controls")
+        self.memorised = matched(self.candidates.members, self.candidates.others, _MEMORISED, self.control_rng)
+        references = [self._real_reference, self._blended_reference] if len(self.candidates.aside) else []
+        jobs: list[Callable[[], Any]] = [self._innocent_ratios, self._memorising, self._own_release, *references]
+        self.innocent, self.memorising, self.release, *self.references = scorer.at_once(jobs, "Training and comparing")
+        self.baselines = [self._attack(reference)["attacks"] for reference in self.references]
 
     def of_set(self) -> tuple[dict[str, Any], list[dict[str, Any]]]:
         """The findings, and the set's most suspect images beside their nearest members."""
@@ -115,11 +117,8 @@ class Audit:
 
     def controls(self) -> dict[str, dict[str, Any]]:
         """Two that must be caught, and one that must not: the first reference, judged by the other."""
-        candidates, rng = self.candidates, self._stream("controls")
-        learned, others = matched(candidates.members, candidates.others, _MEMORISED, rng)
-        memorising = replace(self.protocol.changed(augment="none"), ridge_head=False)
-        victim = trained_on(learned, self.scorer, memorising, "its members")
-        full = attack_network(victim, self.scorer, self.protocol, learned, others)
+        candidates, rng = self.candidates, self.control_rng
+        full = attack_network(self.memorising, self.scorer, self.protocol, *self.memorised)
         rows = shuffled(torch.arange(len(candidates.rest)), rng)[: min(len(self.small), _MEMORISED)]
         subset = self.search.view(candidates.rest.images(rows)), candidates.rest.labels[rows]
         controls = {
@@ -134,28 +133,46 @@ class Audit:
     def _stream(self, purpose: str) -> torch.Generator:
         return stream(self.scorer.seed, "audit", purpose)
 
-    @cached_property
-    def baselines(self) -> list[Attacks]:
-        return [self._attack(reference)["attacks"] for reference in self.references]
-
-    @cached_property
-    def references(self) -> Sequence[Release]:
-        """Real images and blends of them, as a set lies somewhere between the two."""
-        aside, small, scorer, view = self.candidates.aside, self.small, self.scorer, self.search.view
-        if not len(aside):
-            return ()
-        counts = small.labels.bincount(minlength=len(small.classes)).clamp(min=1).tolist()
-        rows = torch.cat([own[:count] for own, count in zip(aside.members, counts, strict=True)])
-        learned = aside.subset(torch.arange(min(len(aside), _MOST_LEARNED)))
-        as_long = self.protocol.shortened(self.protocol.recipe.updates(len(small)), len(learned))
-        real = Release(
-            view(aside.images(rows)), aside.labels[rows], trained_on(learned, scorer, as_long, "a reference")
+    def _innocent_ratios(self) -> Tensor:
+        announce("Comparing images", None)
+        innocents = (self.search, self.candidates.others), (self.search_rest, self.candidates.aside)
+        return torch.cat(
+            [search.innocent_ratios(some.subset(some.spread(_MOST_INNOCENT))) for search, some in innocents]
         )
+
+    def _memorising(self) -> Victim:
+        members = self.memorised[0]
+        protocol = replace(self.protocol.changed(augment="none"), ridge_head=False)
+        if protocol.name == "plain":  # The others take their whole schedule to fit their examples.
+            protocol = protocol.shortened(_ENOUGH_UPDATES, len(members))
+        return trained_on(members, self.scorer, protocol, "its members")
+
+    def _own_release(self) -> Release:
+        return Release(
+            self.small.images, self.small.labels, self.scorer.train_on_set(self.small, self.protocol, "the set")
+        )
+
+    def _counts(self) -> list[int]:
+        return self.small.labels.bincount(minlength=len(self.small.classes)).clamp(min=1).tolist()
+
+    def _real_reference(self) -> Release:
+        """Its network is shown at least as many images as the set's."""
+        aside, recipe, size = self.candidates.aside, self.protocol.recipe, len(self.small)
+        rows = torch.cat([own[:count] for own, count in zip(aside.members, self._counts(), strict=True)])
+        learned, updates = aside.subset(torch.arange(min(len(aside), _MOST_LEARNED))), recipe.updates(size)
+        updates = min(updates, max(_ENOUGH_UPDATES, math.ceil(updates * size / recipe.batch)))
+        victim = trained_on(learned, self.scorer, self.protocol.shortened(updates, len(learned)), "a reference")
+        return Release(self.search.view(aside.images(rows)), aside.labels[rows], victim)
+
+    def _blended_reference(self) -> Release:
+        """A set lies somewhere between real images and blends of them."""
+        aside, small, scorer, view = self.candidates.aside, self.small, self.scorer, self.search.view
+        counts = self._counts()
         images, labels = blends(aside, counts, self._stream("blends"))
         images, device = view(images), scorer.hardware.device
         inputs = scorer.preparation(self.protocol.as_kept(images, small.pixel_range).to(device))
         batch = Batch.of(inputs, labels.to(device), centred_targets(labels.to(device), len(counts)))
-        return real, Release(images, labels, scorer.train(batch.__getitem__, len(images), self.protocol, 0, "blends"))
+        return Release(images, labels, scorer.train(batch.__getitem__, len(images), self.protocol, 0, "blends"))
 
     def _attack(self, release: Release, members: Split | None = None) -> dict[str, Any]:
         kinds = members or self.candidates.members, self.candidates.others

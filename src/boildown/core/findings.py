@@ -9,7 +9,7 @@ Rows = list[tuple[str, ...]]
 
 
 def _row(name: str, attack: Mapping[str, Any]) -> tuple[str, ...]:
-    cells = [name.replace("_", " ") + " *" * attack["leaks"]]
+    cells = [name.replace("_", " ") + (" *" if attack["leaks"] else "")]
     for key, style in (("auc", ".3f"), ("tpr_at_1pct_fpr", ".1%"), ("tpr_at_0.1pct_fpr", ".1%")):
         low, high = attack[f"{key}_interval"] or (0, 0)
         cells.append("too few" if attack[key] is None else f"{attack[key]:{style}} ({low:{style}}-{high:{style}})")
@@ -103,5 +103,7 @@ def _advice(audit: Mapping[str, Any], leak: bool) -> str:
         return "Do not share this set as anonymous. Distil it again from more images or with a lower --ipc."
     if not are_members(audit["own_members"], audit["training_images"]):
         return "Audit it again on the data that it was made from."
-    sharper = " For a sharper audit, distil from data without a test split." * _splits_differ(audit)
-    return f"A stronger attack may still succeed. Before sharing, look at the images for text and marks.{sharper}"
+    advice = "A stronger attack may still succeed. Before sharing, look at the images for text and marks."
+    if _splits_differ(audit):
+        advice += " For a sharper audit, distil from data without a test split."
+    return advice
