@@ -1,6 +1,7 @@
 """Loading pretrained models, and showing them pictures as their makers do."""
 
 import json
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -8,13 +9,16 @@ import pytest
 import tiny_models
 import torch
 import transformers
+from huggingface_hub.utils import httpx
 from PIL import Image
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 from samples import rng
 from torch.nn import functional
+from transformers import modeling_utils
 
 import boildown
 from boildown.core.hardware import Hardware
+from boildown.networks import hub
 from boildown.networks.pretrained import Pretrained, resolve_backbones
 from boildown.training.describing import Describer
 
@@ -147,3 +151,73 @@ def test_lists_of_models_keep_folders_apart_and_take_nothing_else():
     assert len(resolve_backbones("hf:one, two")[0].split(",")) == 1
     with pytest.raises(boildown.InputError, match="hf:OWNER/MODEL"):
         resolve_backbones("hf:x/y,conv")
+
+
+def _edit_json(path, **changes):
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def _edit_values(folder, ending):
+    weights = load_file(folder / "model.safetensors")
+    values = weights[max(key for key in weights if key.endswith(ending))].view(-1)
+    values[1::2] += 1  # A sample of the values might pass over these.
+    save_file({key: part.clone() for key, part in weights.items()}, folder / "other", {"format": "pt"})
+    (folder / "other").replace(folder / "model.safetensors")
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda folder: _edit_values(folder, "running_var"),
+        lambda folder: _edit_values(folder, "0.convolution.weight"),
+        lambda folder: _edit_json(folder / "config.json", hidden_act="gelu"),
+        lambda folder: _edit_json(folder / "preprocessor_config.json", do_normalize=True, image_mean=[0.1] * 3),
+    ],
+    ids=["buffer", "weight", "configuration", "preprocessing"],
+)
+def test_cached_features_do_not_outlive_a_change_to_the_model(tmp_path, edit):
+    folder, images = tiny_models.resnet(tmp_path / "model"), torch.rand(2, 3, 32, 32, generator=rng())
+
+    def cached():
+        return Describer(Pretrained(str(folder)), Hardware.detect("cpu", "float32"), (0.0, 1.0)).features(images)
+
+    before = cached()
+    edit(folder)
+    wanted = functional.normalize(Pretrained(str(folder))(images))
+    assert not torch.allclose(before, wanted, atol=1e-4) and torch.allclose(cached(), wanted, atol=1e-4)
+
+
+def test_features_need_no_cache(tmp_path, monkeypatch):
+    describer = Describer(Pretrained(str(tiny_models.vit(tmp_path / "model"))), Hardware.detect("cpu"), (0.0, 1.0))
+    wanted = describer.features(smooth_picture(16, 16))
+    monkeypatch.setenv("BOILDOWN_CACHE", "model/config.json")
+    assert torch.equal(describer.features(smooth_picture(16, 16)), wanted)
+
+
+def test_a_model_that_takes_patches_in_place_of_a_picture_is_refused(tmp_path):
+    config = transformers.Siglip2VisionConfig(**tiny_models.VIT, num_patches=4)
+    folder = tiny_models.saved(tmp_path, lambda: transformers.Siglip2VisionModel(config), "Siglip2ImageProcessor")
+    with pytest.raises(boildown.InputError, match="does not turn a whole picture into features"):
+        Pretrained(str(folder))
+
+
+def test_a_proxy_that_refuses_makes_a_model_unavailable(monkeypatch):
+    def refuse(*_, **__):
+        raise httpx.ProxyError("403 Forbidden")
+
+    monkeypatch.setattr(hub, "_file", refuse)
+    with pytest.raises(hub.Unavailable, match="403 Forbidden"):
+        Pretrained("someone/model")
+
+
+def test_no_service_is_asked_to_convert_pickled_weights(tmp_path, monkeypatch):
+    folder, asked = tiny_models.vit(tmp_path), []
+    config, load = transformers.AutoConfig.from_pretrained(folder), transformers.ViTModel.from_pretrained
+    monkeypatch.setattr(hub, "_file", lambda _, name: folder / name)
+    monkeypatch.setattr(transformers.AutoModel, "from_pretrained", partial(load, config=config))
+    monkeypatch.setattr(modeling_utils, "cached_file", lambda *_, **__: None)  # The hub has no safetensors file.
+    monkeypatch.setattr(modeling_utils, "is_offline_mode", lambda: False)
+    monkeypatch.setattr(modeling_utils, "auto_conversion", lambda *_, **__: asked.append(1) or (None, None, False))
+    with pytest.raises(hub.Unavailable, match="does not appear to have a file"):
+        Pretrained("someone/model")
+    assert not asked

@@ -6,19 +6,22 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tiny_models
 import torch
 from boildown.engine.building import build
 from PIL import Image
 from samples import CPU, patterns, rng
+from sklearn.linear_model import LogisticRegression
 from torch import nn
 from torch.nn import functional
 from torch.testing import assert_close
 
 import boildown
 from boildown.api.planning import Request
-from boildown.core.protocol import PROTOCOLS, Sizes, named
+from boildown.core.protocol import PROTOCOLS, Sizes, named, pretrained
 from boildown.core.task import Batch, centred_targets
 from boildown.evaluation import scoring
+from boildown.evaluation.protocols import protocol_for
 from boildown.forms import FORMS
 from boildown.networks.batchnorm import NormalisedConv
 from boildown.networks.catalogue import build_network
@@ -144,6 +147,43 @@ def test_plain_training_equals_torchs_adamw_under_one_cycle():
         optimiser.step()
         schedule.step()
     assert_close(ours.state_dict(), theirs.state_dict(), atol=1e-5, rtol=0)
+
+
+def test_plains_updates_grow_with_the_set_and_a_shortened_plain_keeps_its_batch():
+    assert [PLAIN.recipe.updates(count) for count in (10, 100, 2000, 50_000)] == [500, 500, 2236, 11_180]
+    brief = PLAIN.abridged(2000).recipe
+    assert (brief.updates(2000), brief.batch) == (500, 50)
+
+
+def test_a_set_from_before_plain_grew_is_scored_by_todays_ruler(small):
+    earlier = replace(small, protocol=small.protocol.changed(steps_grow=False))
+    assert protocol_for(None, earlier) == small.protocol
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_a_head_on_soft_labels_is_logistic_regression_on_weighted_copies(classes):
+    x = functional.normalize(torch.randn(20, 5, generator=rng()))
+    shares = (3 * torch.randn(20, classes, generator=rng(1))).softmax(1)
+    batch = Batch.of(x[..., None, None], shares.argmax(1), shares - 1 / classes)
+    model = train_model(pretrained("hf:x/y").with_soft_labels(), batch.__getitem__, 20, classes, CPU, rng(), {})
+    copies = x.repeat_interleave(classes, 0).double(), torch.arange(classes).repeat(20)
+    theirs = LogisticRegression(C=100, tol=1e-8).fit(*copies, sample_weight=shares.flatten())
+    assert_close(model(batch.x).softmax(1), torch.tensor(theirs.predict_proba(x)).float(), atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("protocol", "network"), [(None, None), ("plain", "cnn"), ("dc", "mlp"), ("quick", "mlp"), (None, "hf:model")]
+)
+def test_every_training_learns_the_soft_labels(toy, hurried, tmp_path, protocol, network):
+    """These name the next class, so a network that honours them does worse than chance."""
+    tiny_models.vit(tmp_path / "model")
+    real = boildown.distill(toy, ipc=4, method="random", network="cnn", check=False)
+    soft = replace(real, learned=0.9 * real.targets.roll(1, 1), protocol=real.protocol.with_soft_labels())
+    options = {"protocol": protocol, "network": network, "runs": 1, "baseline": False}
+    hard, wrong = (boildown.evaluate(one, toy, **options)["overall"]["mean"] for one in (real, soft))
+    assert wrong < 1 / 3 < hard
+    if network == "hf:model":
+        assert torch.equal(soft.fit(network)(soft.images).argmax(1), (soft.labels + 1) % 3)
 
 
 def test_plain_standardises_by_the_sets_own_statistics():

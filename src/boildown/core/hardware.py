@@ -36,7 +36,7 @@ class Hardware:
     @property
     def dtype(self) -> torch.dtype:
         """What networks round their input to."""
-        return torch.bfloat16 if self.bf16 else torch.float32
+        return input_dtype(self.bf16)
 
     def describe(self) -> str:
         where = torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else "the CPU"
@@ -79,6 +79,10 @@ def onto(tensor: Tensor, device: torch.device) -> Tensor:
 def like(tensor: Tensor, other: Tensor) -> Tensor:
     """`tensor` with the type and device of `other`."""
     return onto(tensor.to(other.dtype), other.device)
+
+
+def input_dtype(bf16: bool, exact: torch.dtype = torch.float32) -> torch.dtype:
+    return torch.bfloat16 if bf16 else exact
 
 
 def autocast(device: torch.device, bf16: bool) -> AbstractContextManager[object]:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from boildown.core.world import ALONE, World
-from boildown.networks.winograd import Conv3x3
+from boildown.networks.winograd import Conv3x3, convolve
 
 
 class BatchNorm(nn.BatchNorm2d):
@@ -48,8 +48,8 @@ class NormalisedConv(nn.Module):
         assert norm.running_mean is not None and norm.running_var is not None
         gain = norm.weight * (norm.running_var + norm.eps).rsqrt()
         bias = norm.bias - gain * norm.running_mean
-        if isinstance(convolution, Conv3x3):
-            return convolution.scaled(x, gain, bias)
+        if isinstance(convolution, Conv3x3) and (transformed := convolution.route(x)) is not None:
+            return convolve(x, transformed * gain, bias, pooled=False)
         weight = convolution.weight * gain[:, None, None, None]
         return nn.functional.conv2d(x, weight, bias, convolution.stride, convolution.padding)
 

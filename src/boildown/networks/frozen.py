@@ -23,12 +23,12 @@ class _Affine(nn.Module):
         return torch.addcmul(self.shift, x, self.scale)
 
 
-def hasten(model: nn.Module, hardware: Hardware) -> None:
+def fix_for_inference(model: nn.Module, hardware: Hardware) -> None:
+    """Fold each batch norm into a scale and a shift, and move the model to the device and its precision."""
     for name, layer in list(model.named_modules()):
         if type(layer) is nn.BatchNorm2d and layer.track_running_stats:
             model.set_submodule(name, _Affine(layer))
-    dtype = torch.bfloat16 if hardware.bf16 else torch.float32
-    model.to(hardware.device, dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    model.to(hardware.device, hardware.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
 class FixedAttention(TorchFunctionMode):

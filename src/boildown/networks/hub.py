@@ -4,6 +4,7 @@ Only safetensors weights are read, and none of the model's own code is run.
 """
 
 import json
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,10 +14,12 @@ from typing import Any, NamedTuple
 import torch
 from PIL import Image
 
-from boildown.core.errors import InputError
+from boildown.core.errors import InputError, is_out_of_memory
 from boildown.core.progress import announce
 from boildown.networks import timm_models
 from boildown.networks.framing import Preprocessing
+
+_NO_CONVERSION = "DISABLE_SAFETENSORS_CONVERSION"
 
 
 class Unavailable(InputError):
@@ -27,6 +30,7 @@ class Loaded(NamedTuple):
     model: Any
     missing: set[str]  # Weights that the checkpoint lacks.
     preprocessing: Preprocessing
+    settings: object  # The configuration of both, as plain values.
 
 
 def load(source: str) -> Loaded:
@@ -34,19 +38,23 @@ def load(source: str) -> Loaded:
 
     announce("Loading a pretrained model", None, source)
     try:
-        with _quietly(transformers.logging), torch.random.fork_rng(devices=[]):
+        with _quietly(transformers.logging), torch.random.fork_rng(devices=[]), _without_conversion():
             config = json.loads(_file(source, "config.json").read_text("utf-8"))
             if "pretrained_cfg" not in config:
-                return Loaded(*_model(source), _preprocessing(source))
+                model, (preprocessing, settings) = _model(source), _preprocessing(source)
+                return Loaded(*model, preprocessing, [config, settings])
             preprocessing = timm_models.preprocessing(config["pretrained_cfg"])
             if timm_models.is_plain_resnet(config):
-                return Loaded(timm_models.as_resnet(config, _file(source, "model.safetensors")), set(), preprocessing)
-            return Loaded(*_model(source), preprocessing)
+                resnet = timm_models.as_resnet(config, _file(source, "model.safetensors"))
+                return Loaded(resnet, set(), preprocessing, config)
+            return Loaded(*_model(source), preprocessing, config)
     except ImportError as error:
         raise Unavailable(
             f"{source} needs a package that is missing: {_first_sentence(error)}. Install it, or choose another model."
         ) from error
-    except (OSError, ValueError) as error:
+    except Exception as error:  # The libraries' errors have no common base: a proxy's refusal is no OSError.
+        if is_out_of_memory(error):
+            raise
         raise Unavailable(
             f"Cannot load {source}: {_first_sentence(error)}. It must be an image model with safetensors weights and "
             "its preprocessing settings, in a folder or on the Hugging Face hub, which the first use must reach."
@@ -70,11 +78,12 @@ def _model(source: str) -> tuple[Any, set[str]]:
     return model, set(about["missing_keys"])
 
 
-def _preprocessing(source: str) -> Preprocessing:
+def _preprocessing(source: str) -> tuple[Preprocessing, str]:
     from transformers import AutoImageProcessor
 
     processor = AutoImageProcessor.from_pretrained(source, trust_remote_code=False)
-    return Preprocessing(_Processor(processor), getattr(processor, "resample", None) == Image.Resampling.BICUBIC)
+    bicubic = getattr(processor, "resample", None) == Image.Resampling.BICUBIC
+    return Preprocessing(_Processor(processor), bicubic), processor.to_json_string()
 
 
 @dataclass(frozen=True)
@@ -85,6 +94,20 @@ class _Processor:
 
     def __call__(self, image: Image.Image) -> Any:
         return self.processor(image, return_tensors="pt")["pixel_values"][0].numpy()
+
+
+@contextmanager
+def _without_conversion() -> Iterator[None]:
+    """For a model with only pickled weights, transformers would have a public service open a pull request on it."""
+    before = os.environ.get(_NO_CONVERSION)
+    os.environ[_NO_CONVERSION] = "1"
+    try:
+        yield
+    finally:
+        if before is None:
+            del os.environ[_NO_CONVERSION]
+        else:
+            os.environ[_NO_CONVERSION] = before
 
 
 @contextmanager

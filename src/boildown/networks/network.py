@@ -13,7 +13,7 @@ from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import checkpoint
 
-from boildown.core.hardware import Hardware, autocast
+from boildown.core.hardware import Hardware, autocast, input_dtype
 from boildown.core.randomness import as_global
 from boildown.core.task import Shape
 from boildown.core.world import World
@@ -82,7 +82,7 @@ class Network(nn.Module):
     def features(self, x: Tensor) -> Tensor:
         """Return [n, d] features from one pass over the whole batch."""
         with autocast(x.device, self.bf16):
-            dtype = torch.bfloat16 if self.bf16 else x.dtype
+            dtype = input_dtype(self.bf16, x.dtype)
             laid = x.to(dtype, memory_format=torch.channels_last) if self.channels_last else x.to(dtype).contiguous()
             y = self.body(laid.clone() if self.users_own else laid)  # Theirs may change its input in place.
         return (y.permute(0, 2, 3, 1) if y.ndim == 4 else y).flatten(1).to(x.dtype)

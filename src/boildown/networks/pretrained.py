@@ -1,17 +1,20 @@
 """Frozen pretrained models, and what they make of a picture."""
 
 import copy
+import hashlib
 import inspect
 import re
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from functools import lru_cache, partial
+from itertools import chain
 from pathlib import Path
 
 import torch
 from torch import Generator, Tensor, nn
 from torch.nn import functional
 
-from boildown.core.errors import InputError, first_few
+from boildown.core.errors import InputError, first_few, is_out_of_memory
 from boildown.core.files import digest
 from boildown.core.protocol import BACKBONE_PREFIX, is_backbone
 from boildown.core.randomness import as_global
@@ -21,7 +24,6 @@ from boildown.networks.framing import Frame, colour_map, frame_for
 
 _OWN = f"{BACKBONE_PREFIX}own:"
 _DEPTHS = 4  # At which textures are measured.
-_REFUSALS = (TypeError, ValueError, RuntimeError, AttributeError, AssertionError)
 
 
 def split_backbones(network: str) -> list[str]:
@@ -69,6 +71,30 @@ def _hub_model(model: str) -> "Pretrained":
     return Pretrained(model)
 
 
+@contextmanager
+def _probing(name: str) -> Iterator[None]:
+    """A model or its preprocessing may fail in any way on input that it was not made for."""
+    try:
+        yield
+    except Exception as error:
+        if is_out_of_memory(error) or isinstance(error, hub.Unavailable):
+            raise
+        raise hub.Unavailable(
+            f"{name} does not turn a whole picture into features: {error}. Choose an image model with a fixed input "
+            "size, such as a ViT or a ResNet."
+        ) from error
+
+
+def _hash_of_values(model: nn.Module, missing: set[str]) -> str:
+    """Of every weight and buffer. Those that the checkpoint lacks are random, and never used."""
+    hashed = hashlib.sha256()
+    for key, values in chain(model.named_parameters(), model.named_buffers()):
+        if key not in missing:
+            hashed.update(key.encode())
+            hashed.update(values.detach().contiguous().view(-1).view(torch.uint8).numpy().data)
+    return hashed.hexdigest()
+
+
 class Pretrained(nn.Module):
     """Maps [n, C, H, W] images in [0, 1] to [n, d] pooled features, after the model's own preprocessing."""
 
@@ -77,7 +103,8 @@ class Pretrained(nn.Module):
 
     def __init__(self, source: str) -> None:
         super().__init__()
-        model, missing, self.preprocessing = hub.load(source)
+        model, missing, self.preprocessing, settings = hub.load(source)
+        self.name = Path(source).name
         # A classifier's checkpoint has no pooling layer, and the one made in its place is random.
         self.pooled = not any("pooler" in key for key in missing)
         if absent := sorted(key for key in missing if "pooler" not in key):
@@ -88,27 +115,23 @@ class Pretrained(nn.Module):
             model.config.mask_ratio = 0.0
         self.resizable = "interpolate_pos_encoding" in inspect.signature(self.model.forward).parameters
         self._frames: dict[tuple[int, int], Frame] = {}
-        try:
+        with _probing(self.name):
             for name, values in zip(("colours", "black"), colour_map(self.preprocessing), strict=True):
                 self.register_buffer(name, values)
             self.size = self.frame(1, 1).size
             self.features = self(torch.zeros(1, 3, 1, 1)).shape[1]
-        except _REFUSALS as error:
-            problem = f"{source} does not turn images into features: {error}"
-            raise hub.Unavailable(f"{problem}. Choose an image model.") from error
         try:
-            self.halves = bool(self.describe(torch.zeros(1, 3, *self.frame(1, 1).halved().size)))
-        except _REFUSALS:
+            with _probing(self.name):
+                self.halves = bool(self.describe(torch.zeros(1, 3, *self.frame(1, 1).halved().size)))
+        except hub.Unavailable:
             self.halves = False
-        weights = [
-            w.flatten()[:: 1 + w.numel() // 16].tolist() for key, w in model.named_parameters() if key not in missing
-        ]
-        self.fingerprint = digest(weights, self.frame(1, 1), self.colours.tolist(), self.preprocessing.bicubic)
+        self.fingerprint = digest(_hash_of_values(model, missing), settings)
 
     def frame(self, height: int, width: int, coarse: bool = False) -> Frame:
         """What the model sees of a picture of this size. `coarse` halves its sides, if the model can take that."""
         if (height, width) not in self._frames:
-            self._frames[height, width] = frame_for(self.preprocessing, height, width)
+            with _probing(self.name):
+                self._frames[height, width] = frame_for(self.preprocessing, height, width)
         frame = self._frames[height, width]
         return frame.halved() if coarse and self.halves else frame
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cache
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from boildown.networks.layers import Pool
 
@@ -65,35 +65,47 @@ def convolve(x: Tensor, weights: Tensor, bias: Tensor | None, pooled: bool) -> T
     return torch.stack(done, dim=1).flatten(3, 4).flatten(1, 2).permute(0, 3, 1, 2)
 
 
+@dataclass
+class _Fixed:
+    """What a layer keeps while the chunks of one batch pass through it."""
+
+    images: int
+    learning: bool
+    transformed: Tensor | None = None
+    shared: Tensor | None = None  # What the chunks use. While learning, it is a leaf that adds up their gradients.
+
+
 class Conv3x3(nn.Conv2d):
     """Keeps the size of its input, and takes Winograd's route where that pays."""
 
     def __init__(self, inputs: int, outputs: int, bias: bool = True) -> None:
         super().__init__(inputs, outputs, 3, padding=1, bias=bias)
-        self.transformed: Tensor | None = None
+        self.fixed: _Fixed | None = None
 
-    def weights_for(self, x: Tensor) -> Tensor | None:
-        """The transformed weights, if they pay for as many images as `x` has, of its type."""
+    def route(self, x: Tensor) -> Tensor | None:
+        """The transformed weights, or None for the direct route."""
+        fixed = self.fixed
+        if not self._pays(x, fixed.images if fixed else len(x)):
+            return None
+        if fixed is None:
+            return transform_weights(self.weight)
+        if fixed.shared is None:
+            fixed.transformed = weights = transform_weights(self.weight)
+            fixed.shared = weights.detach().requires_grad_(weights.requires_grad) if fixed.learning else weights
+        return fixed.shared
+
+    def _pays(self, x: Tensor, images: int) -> bool:
+        """A line's transform costs more the longer it is."""
+        if x.dtype != torch.float32 or not _gains(x.device):
+            return False
         learning = self.weight.requires_grad and torch.is_grad_enabled()
         wide = self.in_channels >= (_LEAST_LEARNING_CHANNELS if learning else _LEAST_CHANNELS)
-        pays = wide and _gains(x.device) and x.dtype == torch.float32 and len(x) >= _LEAST_IMAGES
-        return transform_weights(self.weight) if pays else None
-
-    def _route(self, x: Tensor) -> Tensor | None:
-        """The transformed weights, or None for the direct route. A line's transform costs more the longer it is."""
-        if any(side % _TILE or side > self.in_channels for side in x.shape[2:]):
-            return None
-        return self.weights_for(x) if self.transformed is None else self.transformed
+        tiled = all(side % _TILE == 0 and side <= self.in_channels for side in x.shape[2:])
+        return wide and tiled and images >= _LEAST_IMAGES
 
     def forward(self, input: Tensor) -> Tensor:
-        weights = self._route(input)
+        weights = self.route(input)
         return super().forward(input) if weights is None else convolve(input, weights, self.bias, pooled=False)
-
-    def scaled(self, x: Tensor, gain: Tensor, bias: Tensor) -> Tensor:
-        """Convolve with each output channel's weights times its `gain`, and with `bias` in place of its own."""
-        if (weights := self._route(x)) is None:
-            return functional.conv2d(x, self.weight * gain[:, None, None, None], bias, padding=1)
-        return convolve(x, weights * gain, bias, pooled=False)
 
 
 class PooledConv(Conv3x3):
@@ -104,7 +116,7 @@ class PooledConv(Conv3x3):
         self.then = nn.Sequential(nn.ReLU(inplace=True), Pool())
 
     def forward(self, input: Tensor) -> Tensor:
-        if (weights := self._route(input)) is None:
+        if (weights := self.route(input)) is None:
             return self.then(nn.Conv2d.forward(self, input))
         return convolve(input, weights, self.bias, pooled=True)
 
@@ -119,15 +131,14 @@ def _gains(device: torch.device) -> bool:
 @contextmanager
 def fixed_weights(network: nn.Module, x: Tensor, learning: bool = False) -> Iterator[None]:
     """Transform the weights once for all the chunks of `x`. With `learning`, take their gradients back once too."""
-    layers = [layer for layer in network.modules() if isinstance(layer, Conv3x3)]
-    found = [(layer, weights) for layer in layers if (weights := layer.weights_for(x)) is not None]
+    layers = {layer: _Fixed(len(x), learning) for layer in network.modules() if isinstance(layer, Conv3x3)}
     try:
-        for layer, weights in found:
-            layer.transformed = weights.detach().requires_grad_(weights.requires_grad) if learning else weights
+        for layer, fixed in layers.items():
+            layer.fixed = fixed
         yield
-        for layer, weights in found if learning else ():
-            if layer.transformed is not None and layer.transformed.grad is not None:
-                weights.backward(layer.transformed.grad)
+        for fixed in layers.values() if learning else ():
+            if fixed.transformed is not None and fixed.shared is not None and fixed.shared.grad is not None:
+                fixed.transformed.backward(fixed.shared.grad)
     finally:
         for layer in layers:
-            layer.transformed = None
+            layer.fixed = None

@@ -11,15 +11,21 @@ import torch
 from torch import Generator, Tensor
 from torch.nn import functional
 
+from boildown.core.errors import InputError
 from boildown.core.files import cache_folder, digest
 from boildown.core.hardware import Hardware
 from boildown.core.task import NetworkFactory, Task
 from boildown.data.dataset import Split
-from boildown.networks.frozen import FixedAttention, hasten
+from boildown.networks.frozen import FixedAttention, fix_for_inference
 from boildown.networks.pretrained import Pretrained, from_hub
 
 _SAMPLE, _LEAST_IN_CLASS, _FOR_EACH_PICTURE = 800, 32, 16
 _TABLE = "CREATE TABLE IF NOT EXISTS rows (picture BLOB PRIMARY KEY, row BLOB)"
+_NO_CACHE = (sqlite3.Error, InputError)  # Without it, work is only repeated.
+
+
+def _opened(name: str) -> closing[sqlite3.Connection]:
+    return closing(sqlite3.connect(cache_folder("features") / name))
 
 
 def load_backbone(name: str, factories: Mapping[str, NetworkFactory]) -> Pretrained:
@@ -32,7 +38,7 @@ class Describer:
     """A description is a row: features of unit length, and then textures. It takes over the model that it is given."""
 
     def __init__(self, model: Pretrained, hardware: Hardware, pixel_range: tuple[float, float]) -> None:
-        hasten(model.model, hardware)
+        fix_for_inference(model.model, hardware)
         self.model, self.device, self.pixel_range = model.to(hardware.device), hardware.device, pixel_range
         self.fingerprint = digest(model.fingerprint, pixel_range, hardware.bf16, hardware.device.type)
         self.chunk = 4 if self.device.type == "cpu" else 64
@@ -71,15 +77,15 @@ class Describer:
         """Descriptions on the CPU. The cache knows a picture by its pixels, so samples and splits share it."""
         images, coarse = images.cpu().contiguous(), self.is_cheaper(coarse)
         keys = [hashlib.sha256(image.numpy().data).digest() for image in images]
-        path = cache_folder("features") / f"{digest(self.fingerprint, images.shape[1:], coarse)}.sqlite"
+        name = f"{digest(self.fingerprint, images.shape[1:], coarse)}.sqlite"
         found: dict[bytes, bytes] = {}
-        with suppress(sqlite3.Error), closing(sqlite3.connect(path)) as cache:  # Without it, work is only repeated.
+        with suppress(*_NO_CACHE), _opened(name) as cache:
             for key in keys:
                 found.update(cache.execute("SELECT * FROM rows WHERE picture = ?", (key,)))
         if missing := [i for i, key in enumerate(keys) if key not in found]:
             rows = torch.cat([self._computed(images[some], coarse) for some in torch.tensor(missing).split(self.chunk)])
             found |= (fresh := {keys[i]: row.numpy().tobytes() for i, row in zip(missing, rows, strict=True)})
-            with suppress(sqlite3.Error), closing(sqlite3.connect(path)) as cache, cache:
+            with suppress(*_NO_CACHE), _opened(name) as cache, cache:
                 cache.execute(_TABLE)
                 cache.executemany("INSERT OR IGNORE INTO rows VALUES (?, ?)", fresh.items())
         return torch.from_numpy(np.stack([np.frombuffer(found[key], np.float32) for key in keys]))
@@ -92,14 +98,17 @@ class Describer:
 
 
 @torch.no_grad()
-def pass_seconds(describer: Describer) -> float:
-    """For one picture. The first pass warms up."""
-    pictures, times = torch.zeros(describer.chunk, 3, *describer.model.size, device=describer.device), []
-    for _ in range(2):
-        started = time.monotonic()
-        describer.parts(pictures)[0].cpu()
-        times.append(time.monotonic() - started)
-    return min(times) / len(pictures)
+def pass_seconds(*describers: Describer) -> float:
+    """For one picture to go through all of them."""
+    total = 0.0
+    for describer in describers:
+        pictures, times = torch.zeros(describer.chunk, 3, *describer.model.size, device=describer.device), []
+        for _ in range(2):  # The first pass warms up.
+            started = time.monotonic()
+            describer.parts(pictures)[0].cpu()
+            times.append(time.monotonic() - started)
+        total += min(times) / len(pictures)
+    return total
 
 
 def sample_size(classes: int, ipc: int) -> int:
