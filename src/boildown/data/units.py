@@ -26,7 +26,8 @@ def open_private(
     Data for which that cannot be shown is refused. Declared classes are kept even if they have no images.
     """
     corpus = open_whole(source, size, test, lone_class, photo_size, keep_empty=True)
-    refuse_unstable(corpus)
+    if corpus.unstable:
+        raise InputError(f"In a private run, no image may change how the others are read. {corpus.unstable[0]}")
     if corpus.eight_bit:
         factor = 255 / corpus.parts["train"].scale
         parts = {split: replace(part, scale=part.scale * factor) for split, part in corpus.parts.items()}
@@ -41,14 +42,6 @@ def units_of(part: Part) -> np.ndarray:
 
 def unit_name(corpus: Corpus) -> str:
     return "group" if (corpus.parts["train"].shelf.named >= 0).any() else "image"
-
-
-def refuse_unstable(corpus: Corpus) -> None:
-    if corpus.unstable:
-        raise InputError(f"In a private run, no image may change how the others are read. {corpus.unstable[0]}")
-
-
-refuse_fitted_scale = refuse_unstable
 
 
 def held_out_by_unit(corpus: Corpus) -> Corpus:
