@@ -107,7 +107,7 @@ def test_a_column_that_is_not_there_is_refused(kind, role):
     assert f"--{role}-column names 'colour'" in message and ("ird kind" in message or "label" in message)
 
 
-@pytest.mark.parametrize("kind", ["dict_rows", "dict of arrays"])
+@pytest.mark.parametrize("kind", ["dict_rows", "dict of arrays", "npz", "parquet", "pixel_table"])
 def test_rows_count_in_the_source_under_a_column_of_splits(kind):
     assert boildown.read(SOURCES[kind](), **NAMED).test.part.source_rows().tolist() == list(range(18, 24))
 

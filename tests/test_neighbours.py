@@ -203,6 +203,11 @@ def test_a_hold_out_by_quota_that_cannot_be_undone_is_refused(use):
     assert "Pass the source itself" in refusal(source, test=test)
 
 
+def test_a_test_split_whose_scale_was_fitted_is_not_trained_on():
+    data = boildown.read(TEST, test=(IMAGES / 255, LABELS))
+    assert "fitted the scale" in refusal(data.test) and "fitted the scale" in refusal(data.train + data.test)
+
+
 def test_declared_classes_are_kept_without_images():
     numbers, names = np.r_[1, 2 * (CLIP[1:] // 5)], np.array(["bee", "rare", "ant"])
     for rows in (ALL, ALL[1:]):

@@ -13,6 +13,7 @@ import boildown
 from boildown.core import tensorfile
 from boildown.engine import checkpoint, loop
 from boildown.forms.tiles import Tiles
+from boildown.sets.distilled import FORMAT_VERSION
 
 BRIEF = {"ipc": 2, "steps": 1, "check": False}
 
@@ -72,7 +73,7 @@ def test_a_growing_set_refuses_forms_that_would_unpack_past_its_budget(toy, smal
 def edited(small, changes):
     """The set's file with other content, and a checksum to match."""
     small.save(path := Path("edited.safetensors"))
-    tensorfile.write(path, "set", 2, tensorfile.read(path, "set", 2) | changes)
+    tensorfile.write(path, "set", FORMAT_VERSION, tensorfile.read(path, "set", FORMAT_VERSION) | changes)
     return path
 
 

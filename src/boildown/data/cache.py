@@ -29,7 +29,7 @@ from boildown.data.listing import list_source, stamp_of
 from boildown.data.options import NO_OPTIONS, ReadOptions
 from boildown.data.sizes import Size
 
-_VERSION = "5"  # Change it when the same source would be read differently.
+_VERSION = "6"  # Change it when the same source would be read differently.
 _DAMAGE = (
     *(OSError, EOFError, ValueError, KeyError, NotImplementedError),
     *(zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, pickle.UnpicklingError),

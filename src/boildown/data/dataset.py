@@ -69,13 +69,19 @@ class Split(Dataset[tuple[Tensor, int]]):
             {"train": self.part.as_source()},
             self.pixel_range,
             declared=whole.every_class,
-            unstable=whole.unstable_once_split,
+            unstable=self._unstable(),
             eight_bit=whole.eight_bit,
         )
 
+    def _unstable(self) -> list[str]:
+        train, reasons = self._corpus.parts["train"], self._corpus.unstable_once_split
+        if self.part.shelf is train.shelf or self.part.pixels.dtype == train.pixels.dtype == np.uint8:
+            return reasons
+        return [*reasons, "`read` fitted the scale of this test split to the training images. Pass its source."]
+
     def unstable_as_dataset(self) -> list[str]:
         """Why a private run cannot use these images one by one, which tells nothing of classes that have none."""
-        reasons = self._corpus.unstable_once_split
+        reasons = self._unstable()
         if self._corpus.every_class != self.classes:
             return [*reasons, "`read` left out a class that has no images. Pass the source that it was given."]
         return reasons

@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -146,24 +147,29 @@ class _Sizing:
         arrays = isinstance(images[0], np.ndarray)
         return _Sizing(Counter(map(pictures.size_of, images[:64] if arrays else images)), arrays, given, photo_size)
 
-    @property
+    @cached_property
     def size(self) -> Size:
         return self.given or checked(Census.of(self.sample).default_size(self.arrays, self.photo_size))
+
+    def _verdicts(self, census: Census) -> dict[str, bool]:
+        kept = census.commonest == self.size and 2 * census.commonest_count > census.images
+        return {"rescaled": not (self.given or kept), "large": census.large}
 
     def described(self) -> dict[str, Any]:
         census = Census.of(self.sample)
         before = "mixed sizes" if len(self.sample) > 1 else "{1}x{0}".format(*census.commonest)
-        return {
-            "rescaled": not self.given and 2 * self.sample[self.size] < census.images,
-            "resized_from": None if self.sample.keys() == {self.size} else before,
-            "large": census.large,
-        }
+        return self._verdicts(census) | {"resized_from": None if self.sample.keys() == {self.size} else before}
 
     def unstable(self, rows: Rows, units: np.ndarray) -> list[str]:
-        large = Census.of(self.sample).large
+        """The size and the verdicts choose the protocol too, unless a small size was given."""
+        if self.given and not is_photo(self.given):
+            return []
+        verdicts = self._verdicts(Census.of(self.sample))
         for census in stability.censuses(np.stack([rows.heights, rows.widths], axis=1), units):
-            if is_photo(self.size) and census.large != large:
-                return ["About half of the pictures are photos, so one may decide the protocol. Give them one size."]
-            if not self.given and census.default_size(self.arrays, self.photo_size) != self.size:
-                return ["One picture or group may decide the size at which all are read. Pass --size."]
+            size = self.given or census.default_size(self.arrays, self.photo_size)
+            if size != self.size or self._verdicts(census) != verdicts:
+                return [
+                    "One picture or group may decide the size at which all are read, or whether they count as photos. "
+                    "Pass --size, of at most 128, or give the pictures one size."
+                ]
         return []

@@ -40,6 +40,7 @@ def read_parquet(listing: Listing) -> Layout | None:
     layout.names = roles.one_hot_classes() or _class_names(schemas[first]).get(roles.label[0])
     splits = defaultdict(list)
     for named, files in by_split.items():
+        offset = 0
         for file in files:
             lacking = {*roles.label, roles.group, roles.split}.difference(schemas[file].names, [None])
             if lacking and named == "train":
@@ -50,7 +51,8 @@ def read_parquet(listing: Listing) -> Layout | None:
             layout.used.add(file)
             own = replace(roles, split=None) if roles.split in lacking else roles
             for split in SPLITS if own.split else (named,):
-                splits[split].append(_blocks(listing, file, split, image, own, layout))
+                splits[split].append(_blocks(listing, file, offset, split, image, own, layout))
+            offset += pq.read_metadata(listing.path(file)).num_rows
     layout.splits = {split: chain(*blocks) for split, blocks in splits.items()}
     return layout
 
@@ -92,7 +94,9 @@ def _columns(listing: Listing, name: str, layout: Layout) -> tuple[str, Roles]:
     return chosen[0], Roles.of(values, listing.options, _class_names(schema)).require_label(name)
 
 
-def _blocks(listing: Listing, name: str, split: str, image: str, roles: Roles, layout: Layout) -> Iterator[Block]:
+def _blocks(
+    listing: Listing, name: str, offset: int, split: str, image: str, roles: Roles, layout: Layout
+) -> Iterator[Block]:
     with pq.ParquetFile(listing.path(name), pre_buffer=False, buffer_size=1 << 20) as file:
         # Each file's numbers mean what its own metadata says.
         names = _class_names(file.schema_arrow).get(roles.label[0])
@@ -102,7 +106,8 @@ def _blocks(listing: Listing, name: str, split: str, image: str, roles: Roles, l
         start, size = 0, min(256, max(1, BLOCK_BYTES * file.metadata.num_rows // listing.files[name]))
         split_names = _class_names(file.schema_arrow).get(roles.split or "")
         for batch in file.iter_batches(batch_size=size, columns=wanted, use_threads=False):
-            rows = {f"row {i} of {name}": row for i, row in enumerate(batch.to_pylist(), start)}
+            numbers = {f"row {i} of {name}": offset + i for i in range(start, start + len(batch))}
+            rows = dict(zip(numbers, batch.to_pylist(), strict=True))
             rows = {
                 where: row for where, row in rows.items() if roles.split_of(row, where, split_names) in (split, None)
             }
@@ -111,6 +116,7 @@ def _blocks(listing: Listing, name: str, split: str, image: str, roles: Roles, l
                 [_encoded(row[image], where, listing, name) for where, row in rows.items()],
                 by_name([roles.label_in(row, where) for where, row in rows.items()], names, layout.names),
                 [row.get(roles.group) for row in rows.values()] if roles.group else None,
+                [numbers[where] for where in rows],
             )
 
 

@@ -88,16 +88,15 @@ class _Table:
     def blocks(self, split: str) -> Iterator[Block]:
         rows = self._rows(split)
         while chunk := list(islice(rows, _ROWS)):
-            lines, labels, groups = zip(*chunk, strict=True)
-            yield Block(self._values(lines), list(labels), groups if self.roles.group else None)
+            lines, labels, groups, turns = zip(*chunk, strict=True)
+            yield Block(self._values(lines), list(labels), groups, turns if self.roles.split else None)
 
-    def _rows(self, split: str) -> Iterator[tuple[Row, str, str | None]]:
-        for line, cells in self.sheet.rows():
-            if cells != self.header:  # Joined files repeat their header.
-                row, where = {name: cells[i] for name, i in self.columns.items()}, f"Line {line} of {self.sheet.name}"
-                if self.roles.split_of(row, where) in (split, None):
-                    label = class_in(self.roles.label_in(row, where), where)
-                    yield (line, cells), label, self.roles.group_in(row)
+    def _rows(self, split: str) -> Iterator[tuple[Row, str, str | None, int]]:
+        body = (row for row in self.sheet.rows() if row[1] != self.header)  # Joined files repeat their header.
+        for turn, (line, cells) in enumerate(body):
+            row, where = {name: cells[i] for name, i in self.columns.items()}, f"Line {line} of {self.sheet.name}"
+            if self.roles.split_of(row, where) in (split, None):
+                yield (line, cells), class_in(self.roles.label_in(row, where), where), self.roles.group_in(row), turn
 
     def _values(self, rows: tuple[Row, ...]) -> np.ndarray:
         texts = [" ".join([cells[i] or "blank" for i in self.pixels]).replace(",", ".") for _, cells in rows]
