@@ -28,11 +28,17 @@ def open_private(
     corpus = open_whole(source, size, test, lone_class, photo_size, keep_empty=True)
     if corpus.unstable:
         raise InputError(f"In a private run, no image may change how the others are read. {corpus.unstable[0]}")
-    if corpus.eight_bit:
-        factor = 255 / corpus.parts["train"].scale
-        parts = {split: replace(part, scale=part.scale * factor) for split, part in corpus.parts.items()}
-        corpus = replace(corpus, parts=parts, pixel_range=(0.0, 1.0))
+    corpus = as_eight_bit(corpus)
     return _split_by_unit(corpus) if len(corpus.parts) == 1 else held_out_by_unit(corpus)
+
+
+def as_eight_bit(corpus: Corpus) -> Corpus:
+    """Make 255 white where a wider type holds the levels 0 to 255, whatever scale was found for them."""
+    if not corpus.eight_bit:
+        return corpus
+    factor = 255 / corpus.parts["train"].scale
+    parts = {split: replace(part, scale=part.scale * factor) for split, part in corpus.parts.items()}
+    return replace(corpus, parts=parts, pixel_range=(0.0, 1.0))
 
 
 def units_of(part: Part) -> np.ndarray:
