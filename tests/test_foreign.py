@@ -115,7 +115,8 @@ def test_classes_are_named_by_position_aloud_or_in_the_order_given(command, capl
     given = boildown.load("set.safetensors")
     assert given.classes == list("abc") and given.labels.tolist() == [1, 2, 0]
     assert_close(given.targets[:, [1, 2, 0]], plain.targets)
-    assert "each of the data's 3 classes once" in command(*arguments, "b,b,a", code=2)
+    assert "each of the data's 3 classes once" in command(*arguments, "b,d,a", code=2)
+    assert "'b' twice" in command(*arguments, "b,b,a", code=2)
 
 
 def test_mtts_own_order_of_imagewoof_is_known():
