@@ -1,15 +1,22 @@
-"""How often the verdict says "better" when there is no true gain."""
+"""How often the verdict says "better", with a true gain and without one."""
 
 from argparse import Namespace
 from collections import Counter
 from pathlib import Path
 
 import numpy as np
+import torch
+from torch import Tensor
 
 import boildown
 from benchmarks.harness import publish
+from boildown.core.hardware import Hardware
+from boildown.data.dataset import Split
+from boildown.evaluation.scores import judge_runs, paired_variance, spread_of, summarise
+from boildown.evaluation.scoring import Scorer
 
 _SEEDS = 20
+_TEST_IMAGES, _TRIALS, _DRAWS, _CANDIDATES, _RUNS = 150, 1000, 60, 12, 8
 
 
 def _digits(seed: int, unequal: bool) -> tuple[np.ndarray, np.ndarray]:
@@ -31,7 +38,7 @@ def _frames(seed: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def verdicts(options: Namespace, scratch: Path) -> None:
-    """The closing check of random subsets, and of sets distilled from meaningless labels. The network is `mlp`."""
+    """The closing check of random subsets, of which a lucky one does beat the average, and of meaningless labels."""
     cases = {
         "Digits, a random subset": lambda seed: (_digits(seed, False), {"method": "random"}),
         "Digits at 20:1, a random subset": lambda seed: (_digits(seed, True), {"method": "random"}),
@@ -47,7 +54,47 @@ def verdicts(options: Namespace, scratch: Path) -> None:
             ] += 1
         rows.append((title, *(outcomes[outcome] for outcome in ("better", "unclear", "worse"))))
         print(*rows[-1], flush=True)
-    publish("verdicts", (f"No true gain, {_SEEDS} seeds each", "Better", "Unclear", "Worse"), rows)
+    publish("verdicts", (f"With `mlp`, {_SEEDS} seeds each", "Better", "Unclear", "Worse"), rows)
 
 
-BENCHMARKS = {"verdicts": verdicts}
+def _outcome(own: Tensor, draws: Tensor, everything: Split) -> str:
+    """The two looks of `evaluate` with one network, at some of these runs' answers on some of the test images."""
+    rows = torch.randperm(len(everything))[:_TEST_IMAGES].sort().values
+    own, draws = (answers[torch.randperm(len(answers))][:, rows] for answers in (own, draws))
+    test = everything.subset(rows)
+    for count in (3, 18):
+        ours, random = summarise(own[:3].unbind(), test), summarise(draws[:count].unbind(), test)
+        ours["paired_variance"] = paired_variance(own[:3].unbind(), draws[:count].unbind(), test)
+        outcome = judge_runs(ours, random, [random], test, own=spread_of([ours], test))["outcome"]
+        if outcome != "unclear":
+            break
+    return outcome
+
+
+def power(options: Namespace, scratch: Path) -> None:
+    """Verdicts on 150 test images, for sets whose true gain is known from all of MNIST's 10,000."""
+    data, rows = boildown.read(options.mnist), []
+    sets = [
+        boildown.distill(data, ipc=ipc, method="random", network="mlp", seed=seed, check=False)
+        for ipc in (3, 5, 6)
+        for seed in range(_CANDIDATES)
+    ]
+    protocol = sets[0].protocol
+    scorer = Scorer.of(data, protocol, Hardware.detect(), 0, {})
+
+    def accuracy(answers: Tensor) -> float:
+        return float((answers == data.test.labels).float().mean())
+
+    draws = torch.stack(scorer.answers(scorer.runs_on_random(sets[0], protocol, _DRAWS)))
+    own = [torch.stack(scorer.answers(scorer.runs_on_set(small, protocol, _RUNS))) for small in sets]
+    gains = np.array([accuracy(answers) for answers in own]) - accuracy(draws)
+    torch.manual_seed(0)
+    for wanted in (0.0, 0.1):
+        nearest = own[np.abs(gains - wanted).argmin()]
+        outcomes = Counter(_outcome(nearest, draws, data.test) for _ in range(_TRIALS))
+        shares = (f"{outcomes[outcome] / _TRIALS:.1%}" for outcome in ("better", "unclear", "worse"))
+        rows.append((f"{100 * accuracy(nearest):.1f}", f"{100 * accuracy(draws):.1f}", *shares))
+    publish("power", ("The set, truly", "The average random subset", "Better", "Unclear", "Worse"), rows)
+
+
+BENCHMARKS = {"verdicts": verdicts, "power": power}

@@ -17,8 +17,6 @@ import boildown
 from boildown.engine.history import History
 from boildown.engine.starts import starts_again
 from boildown.evaluation import scoring
-from boildown.pages.reports import reproducing_command
-from boildown.sets.record import RunRecord
 from boildown.sets.storage import Storage
 
 NAMES = ["<b>x</b>", "$\\frac{$", "=1+1", "猫", "</span><script>document.title='ran'</script>"]
@@ -81,8 +79,15 @@ def test_the_report_at_1000_classes():
     assert "of 1,000 in all" in text and pictures == 101 and Path("page.html").stat().st_size < 500_000
 
 
-def test_the_reported_command_makes_the_same_set(command, toy_file):
-    options = ("--ipc", 2, "--steps", 4, "--seed", 3, "--boost", "--set", "clamp=yes", "--form", "tiles", "--no-check")
+@pytest.mark.parametrize(
+    "options",
+    [
+        ("--steps", 4, "--boost", "--set", "clamp=yes", "--form", "tiles", "--flip"),
+        ("--method", "kmeans", "--no-flip", "--soft-labels", "--network", "mlp"),
+    ],
+)
+def test_the_reported_command_makes_the_same_set(command, toy_file, options):
+    options += ("--ipc", 2, "--seed", 3, "--no-check")
     command("distill", toy_file, "-o", "first.safetensors", *options)
     command("report", "first.safetensors", "-o", "page.html")
     words = shlex.split(html.unescape(re.search("<pre>(.*)</pre>", Path("page.html").read_text())[1]))
@@ -150,18 +155,6 @@ def test_scores_need_no_cache(small, toy, hurried, monkeypatch):
     Path("file").touch()
     monkeypatch.setenv("BOILDOWN_CACHE", "file")
     assert "draws" in boildown.report(small, "page.html", data=toy, network="mlp")["verdict"]
-
-
-@pytest.mark.parametrize(
-    ("options", "words"),
-    [
-        ({"flip": False, "soft_labels": True}, "--no-flip --soft-labels"),
-        ({"flip": True, "soft_labels": False}, "--flip"),
-    ],
-)
-def test_switches_in_the_reported_command(small, monkeypatch, options, words):
-    monkeypatch.setattr(RunRecord, "options", lambda _: options)
-    assert f"8x8 {words} --steps" in reproducing_command(small.run, small.shape)
 
 
 def test_the_report_says_when_a_set_holds_real_images(small):

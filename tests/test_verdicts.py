@@ -1,8 +1,11 @@
 import re
 from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import tiny_models
 import torch
 from samples import patterns
 from scipy.special import ndtri
@@ -12,6 +15,7 @@ from boildown.api import assessing
 from boildown.core.verdict import Spread, judge, margin
 from boildown.evaluation import scores
 from boildown.evaluation.scoring import Scorer
+from boildown.networks import pretrained
 
 
 def split_of(*counts):
@@ -24,7 +28,7 @@ def split_of(*counts):
         (0.8, 0.1, "better", "30.0 points better"),
         (0.2, 0.1, "worse", "30.0 points worse"),
         (0.59, 0.1, "unclear", "unclear whether this set"),
-        (0.9, margin(Spread(0, 0)), "unclear", "so few runs"),
+        (0.9, margin(Spread(0), Spread(0), Spread(0, 0)), "unclear", "so few runs"),
     ],
 )
 def test_three_outcomes(ours, luck, outcome, words):
@@ -81,6 +85,18 @@ def test_ten_points_on_150_images_win_four_times_in_five_and_no_gain_under_once_
     assert share_better(0.1, 200) >= 0.8 and share_better(0, 1000) < 0.05
 
 
+@pytest.mark.parametrize(("own", "draws", "images"), [(3, 0, 1), (0, 4, 1), (2, 2, 2)])
+def test_whichever_luck_is_largest_two_looks_at_three_runs_seldom_claim_a_gain(own, draws, images):
+    rng, claims = np.random.default_rng(0), 0
+    for _ in range(2000):
+        ours, random = rng.normal(0, own, 3) + rng.normal(0, images), rng.normal(0, draws, 18)
+        lucks = [Spread(images**2), Spread(ours.var(ddof=1) / 3, 2)]
+        claims += any(
+            ours.mean() - random[:n].mean() > margin(*lucks, Spread(random[:n].var(ddof=1) / n, n - 1)) for n in (3, 18)
+        )
+    assert claims < 100
+
+
 def test_frames_of_one_clip_count_as_one_picture():
     test = split_of(10, 10)
     ours, random = [test.labels], [test.labels.where(torch.arange(20) >= 4, -1)]
@@ -132,7 +148,7 @@ def test_a_verdict_in_doubt_gets_more_draws_and_a_clear_one_does_not(monkeypatch
     for draws in ([0.7, 0.94, 0.8, 0.9], [0.5, 0.52]):  # noqa: B007
         result = boildown.evaluate(small, data, runs=3)
         found.append((result["outcome"], result["overall"]["beaten"], result["verdict"].startswith("With mlp, this")))
-    assert found == [("better", 12, True), ("better", 3, True)]
+    assert found == [("better", 18, True), ("better", 3, True)]
 
 
 def test_a_copy_of_the_training_split_is_refused_as_test_data_before_the_run():
@@ -140,3 +156,30 @@ def test_a_copy_of_the_training_split_is_refused_as_test_data_before_the_run():
     with boildown.watch(reports.append), pytest.raises(boildown.InputError, match="same picture"):
         boildown.distill(data, test=data)
     assert not any(report.stage == "Distilling" for report in reports)
+
+
+def test_a_set_with_soft_labels_is_judged_against_random_images_with_soft_labels(toy, hurried, monkeypatch):
+    """This teacher names the next class, so only subsets with its labels do worse than chance."""
+    small = boildown.distill(toy, ipc=4, method="random", network="cnn", check=False)
+    soft = replace(small, learned=0.9 * small.targets, protocol=small.protocol.with_soft_labels())
+    model = small.fit()
+    teacher = SimpleNamespace(fingerprint="next", soft_labels=lambda x: model(x).detach().softmax(1).roll(1, 1))
+    monkeypatch.setattr(assessing.Teacher, "of", lambda *_: teacher)
+    found = boildown.evaluate(soft, toy, runs=2)
+    (figures,) = found["figures"]
+    assert figures["random"] < 0.2 and figures["hard_random"] > 0.6 and found["outcome"] == "better"
+    assert f"against {figures['random']:.1%} for the average random subset" in found["verdict"]
+    assert boildown.evaluate(small, toy, runs=2)["figures"][0]["random"] == figures["hard_random"]
+
+
+def test_the_verdict_is_on_the_model_that_the_user_named(toy, monkeypatch):
+    for seed, name in enumerate(("mine", "other")):
+        tiny_models.vit(Path(name), seed)
+    monkeypatch.setattr(
+        pretrained, "_hub_model", lambda name: pretrained.Pretrained("mine" if "my" in name else "other")
+    )
+    check = boildown.distill(toy, ipc=1, method="random", network="hf:my/model", seed=1).summary["check"]
+    mine, witness = check["figures"]
+    assert (mine["network"], witness["network"]) == ("hf:my/model", "hf:microsoft/resnet-50")
+    assert check["verdict"].startswith("With model, ") and check["accuracy"] == mine["accuracy"] != witness["accuracy"]
+    assert f"with model ({mine['selector']:.1%} against {mine['accuracy']:.1%})" in check["verdict"]

@@ -10,10 +10,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from boildown.core.files import digest
 from boildown.core.hardware import Hardware
 from boildown.core.protocol import BACKBONES, WITNESSES, Protocol, is_backbone
 from boildown.core.task import NetworkFactory, Task
-from boildown.core.verdict import Spread, margin
+from boildown.core.verdict import Spread
 from boildown.data.dataset import Data
 from boildown.engine.starts import Starts
 from boildown.evaluation.figures import figures_of, full_verdict
@@ -22,12 +23,13 @@ from boildown.evaluation.scoring import Run, Scorer, SoftLabels, real_sizes
 from boildown.networks.hub import Unavailable
 from boildown.networks.pretrained import is_from_folder, require
 from boildown.sets.distilled import DistilledSet
+from boildown.training.teacher import Teacher
 
 log = logging.getLogger(__name__)
 _LEAST_DEGREES = 3  # Of freedom, for measuring the spread of random subsets.
 _BRIEF_UPDATES = 50  # For the further draws that supply them.
 # Over all networks, at a second look: draws, draws for linear heads, and the closing check's runs on the set.
-_MORE_DRAWS, _MORE_HEAD_DRAWS, _MORE_RUNS = 12, 30, 4
+_MORE_DRAWS, _MORE_HEAD_DRAWS, _MORE_RUNS = 18, 30, 4
 
 
 def scored_networks(protocol: Protocol) -> list[Protocol]:
@@ -67,6 +69,7 @@ class Assessment:
     factories: Mapping[str, NetworkFactory]
     # Whether the selector's picks train the first network alone, and the set gets more runs only if in doubt.
     thrifty: bool = False
+    teacher: Teacher | None = None  # The one behind the set's soft labels, if it is still at hand.
 
     def of(self, protocols: Sequence[Protocol], runs: int, draws: int, full_epochs: int | None = 0) -> dict[str, Any]:
         """One result for each protocol, which has one network, and their mean.
@@ -76,7 +79,7 @@ class Assessment:
             full_epochs: For the ceiling. None trains the first network alone, for the default length. With 0, a
                 ceiling is given only if it is known already.
         """
-        contests, soft = self._contests(protocols, bool(draws)), self._soft_labels() if draws else None
+        contests, soft = self._contests(protocols, bool(draws)), self._soft_labels(protocols[0]) if draws else None
         found = self._look(contests, soft, runs, [draws] * len(contests), full_epochs)
         if draws and self._more_could_settle(found, protocols[0]):
             judged, heads = found["overall"]["networks"], protocols[0].backbone
@@ -89,7 +92,7 @@ class Assessment:
     def _more_could_settle(self, found: Mapping[str, Any], protocol: Protocol) -> bool:
         """Whether trainings are short, and only their luck, not the test split's, leaves the verdict unclear."""
         ours, measure = found["overall"], found["judged_by"]
-        beyond_test = abs(ours[measure] - ours["random"][measure]) > margin(Spread(ours["paired_variance"]))
+        beyond_test = abs(ours[measure] - ours["random"][measure]) > Spread(ours["paired_variance"]).reach()
         return found["outcome"] == "unclear" and beyond_test and protocol.abridged(len(self.small)) == protocol
 
     def _contests(self, protocols: Sequence[Protocol], baseline: bool) -> list[_Contest]:
@@ -106,8 +109,19 @@ class Assessment:
             contests.append(_Contest(protocol, scorer, picks))
         return contests
 
-    def _soft_labels(self) -> SoftLabels | None:
-        return None
+    def _soft_labels(self, scored: Protocol) -> SoftLabels | None:
+        """For a set with soft labels, real images get theirs from a teacher like the set's own."""
+        small, teacher = self.small, self.teacher
+        if not small.protocol.soft_labels:
+            return None
+        if teacher is None:
+            names = small.protocol.recipe.networks
+            at_hand = all(name in self.factories or "own:" not in name for name in names)
+            protocol, seed = small.protocol if at_hand else scored, small.made_with.get("seed", self.seed)
+            examples = small.sizes.ipc * len(small.classes)
+            teacher = Teacher.of(self.data.train, protocol, self.hardware, seed, self.factories, examples)
+        sample = teacher.soft_labels(self.data.train.images(self.data.train.spread(16)))
+        return SoftLabels(digest(sample.tolist()), teacher.soft_labels)
 
     def _runs(self, contest: _Contest, soft: SoftLabels | None, runs: int, draws: int) -> dict[str, list[Run]]:
         small, scorer, protocol = self.small, contest.scorer, contest.protocol

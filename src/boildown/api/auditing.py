@@ -111,15 +111,19 @@ def _keep_for_the_report(small: DistilledSet, result: dict[str, Any]) -> list[st
 
 def _pipeline(small: DistilledSet, device: str) -> Callable[[Data, int], DistilledSet]:
     """The run that made a set, for other data and another seed. No name in a file is ever imported."""
+    from boildown.inits import REAL_STARTS
+
     if not (run := small.run) or run.needs_own_code:
         raise InputError(
             "LiRA repeats the run that made the set, which it can do only for one run of a built-in method and "
             "network. Leave --lira out."
         )
-    options, settings = run.options(), run.settings | {"steps": run.steps}
+    options, settings = run.options(), dict(run.settings)
     if run.time and not run.steps:  # A private set does not say how many it took.
         options["time"] = run.time
-        del settings["steps"]
+        settings.pop("steps", None)
+    elif run.method not in REAL_STARTS:  # A selector takes none.
+        settings["steps"] = run.steps
     del options["seed"]
     options |= {"set": settings, "growing": run.growing, "device": device, "check": False}
     options |= {key: small.privacy[key] for key in ("epsilon", "delta")} if small.privacy else {}

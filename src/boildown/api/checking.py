@@ -16,6 +16,7 @@ from boildown.engine.run import Outcome
 from boildown.evaluation.pairing import MOST_OVERLAP, check_overlap
 from boildown.evaluation.scores import answers_of, summarise
 from boildown.sets.distilled import DistilledSet
+from boildown.training.teacher import Teacher
 
 log = logging.getLogger(__name__)
 _TEST_IMAGES, _TEST_PHOTOS = (2000, 20), (300, 4)  # The most in all, unless that leaves fewer than this for a class.
@@ -29,7 +30,7 @@ def refuse_copied_test(data: Data) -> None:
         check_overlap(data)
 
 
-def check_outcome(outcome: Outcome, data: Data, task: Task) -> dict[str, Any] | None:
+def check_outcome(outcome: Outcome, data: Data, task: Task, teacher: Teacher | None = None) -> dict[str, Any] | None:
     """Train the protocol's networks once each on the set and on random subsets, and the first on a selector's picks."""
     if not len(data.test):
         log.warning("There is no check, as the classes have too few different pictures to hold any out.")
@@ -46,11 +47,12 @@ def check_outcome(outcome: Outcome, data: Data, task: Task) -> dict[str, Any] | 
     networks = scored_networks(protocol)
     cheap = protocol.backbone or math.prod(small.shape[1:]) <= _CHEAP_PIXELS
     draws = math.ceil(_CHEAP_DRAWS / len(networks)) if cheap else 1
-    found = Assessment(small, data, task.hardware, task.seed, task.factories, thrifty=True).of(networks, 1, draws)
+    assessment = Assessment(small, data, task.hardware, task.seed, task.factories, thrifty=True, teacher=teacher)
+    found = assessment.of(networks, 1, draws)
     ours, random, selector = found["overall"], found["overall"]["random"], found["overall"]["selector"]
     result = {key: found[key] for key in ("test_images", "verdict", "outcome", "judged_by", "figures")} | {
         "protocol": protocol.name,
-        "networks": [network.recipe.network for network in networks],
+        "networks": ours["networks"],
         "mirrored": protocol.recipe.flip,
         "shortened": protocol != small.protocol,
         "accuracy": ours["mean"],

@@ -1,6 +1,7 @@
 """The five membership attacks of FRePo's paper, which see a trained network's outputs."""
 
 import warnings
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,10 @@ from boildown.ops.roc import roc_summary
 
 _MOST_OUTPUTS = 100
 _TREE_EXAMPLES = 2000  # The most that one tree of the forest is grown on.
+
+
+def without_convergence_warnings() -> AbstractContextManager[object]:
+    return warnings.catch_warnings(action="ignore", category=ConvergenceWarning)
 
 
 def _attackers(seed: int, examples: int) -> dict[str, Any]:
@@ -51,6 +56,6 @@ def attack_outputs(
     if learn and min(member.sum(), (~member).sum()) >= LEAST_PICTURES:
         if outputs.shape[1] > _MOST_OUTPUTS:
             outputs = np.sort(outputs)[:, -_MOST_OUTPUTS:]
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        with without_convergence_warnings():
             scores |= _learned_scores(np.column_stack([outputs, losses]), member, seed % 2**32)
     return {name: roc_summary(score[member], score[~member]) for name, score in scores.items()}

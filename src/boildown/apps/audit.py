@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from boildown.apps.attacks import attack_outputs
+from boildown.apps.attacks import attack_outputs, without_convergence_warnings
 from boildown.apps.candidates import Candidates, matched, shuffled
 from boildown.apps.lookalikes import Lookalikes
 from boildown.core.findings import caught
@@ -35,7 +35,8 @@ Attacks = dict[str, dict[str, Any]]
 _MEMORISED = 500  # Members in the control that trains on real data.
 _MOST_LEARNED = 2000  # Real images that a reference's network trains on.
 _ENOUGH_UPDATES = 200  # For full batches of real images to be memorised, or to teach more than a tiny set does.
-_MOST_INNOCENT = 5000  # From each split.
+# Real images from each split that show what is innocent. To find a lone copy takes 100 for each of the set's images.
+_LEAST_INNOCENT, _INNOCENT_FOR_EACH, _MOST_INNOCENT = 1000, 100, 5000
 _MOST_PAIRS = 100
 
 
@@ -90,12 +91,16 @@ class Audit:
         self.memorised = matched(self.candidates.members, self.candidates.others, _MEMORISED, self.control_rng)
         references = [self._real_reference, self._blended_reference] if len(self.candidates.aside) else []
         jobs: list[Callable[[], Any]] = [self._innocent_ratios, self._memorising, self._own_release, *references]
-        self.innocent, self.memorising, self.release, *self.references = scorer.at_once(jobs, "Training and comparing")
-        self.baselines = [self._attack(reference)["attacks"] for reference in self.references]
+        self.innocent, memorising, self.release, *self.references = scorer.at_once(jobs, "Training and comparing")
+        jobs = [partial(self._attack, release) for release in (self.release, *self.references)]
+        jobs.append(partial(attack_network, memorising, scorer, protocol, *self.memorised))
+        with without_convergence_warnings():  # Threads share the filters, so they are set before any starts.
+            self.on_set, *on_references, self.on_memorising = scorer.at_once(jobs, "Attacking")
+        self.baselines: list[Attacks] = [found["attacks"] for found in on_references]
 
     def of_set(self) -> tuple[dict[str, Any], list[dict[str, Any]]]:
         """The findings, and the set's most suspect images beside their nearest members."""
-        small, starts, found = self.small, self.candidates.starts, self._attack(self.release)
+        small, starts, found = self.small, self.candidates.starts, dict(self.on_set)
         copies, ratios, nearest = self.search.copies(small.images, small.labels, self.innocent)
         found |= {
             "attacks": judged(found["attacks"], self.baselines),
@@ -117,8 +122,7 @@ class Audit:
 
     def controls(self) -> dict[str, dict[str, Any]]:
         """Two that must be caught, and one that must not: the first reference, judged by the other."""
-        candidates, rng = self.candidates, self.control_rng
-        full = attack_network(self.memorising, self.scorer, self.protocol, *self.memorised)
+        candidates, rng, full = self.candidates, self.control_rng, self.on_memorising
         rows = shuffled(torch.arange(len(candidates.rest)), rng)[: min(len(self.small), _MEMORISED)]
         subset = self.search.view(candidates.rest.images(rows)), candidates.rest.labels[rows]
         controls = {
@@ -135,10 +139,9 @@ class Audit:
 
     def _innocent_ratios(self) -> Tensor:
         announce("Comparing images", None)
+        most = min(_MOST_INNOCENT, max(_LEAST_INNOCENT, _INNOCENT_FOR_EACH * len(self.small)))
         innocents = (self.search, self.candidates.others), (self.search_rest, self.candidates.aside)
-        return torch.cat(
-            [search.innocent_ratios(some.subset(some.spread(_MOST_INNOCENT))) for search, some in innocents]
-        )
+        return torch.cat([search.innocent_ratios(split.subset(split.spread(most))) for search, split in innocents])
 
     def _memorising(self) -> Victim:
         members = self.memorised[0]

@@ -27,6 +27,12 @@ class Spread(NamedTuple):
     def of_mean(self, runs: int) -> "Spread":
         return Spread(self.variance / runs, self.degrees)
 
+    def reach(self) -> float:
+        """How far this luck alone can move a score."""
+        from scipy.special import stdtrit  # Late, as most commands never need it.
+
+        return float(stdtrit(min(self.degrees, 1e9), _CONFIDENCE)) * math.sqrt(self.variance)
+
 
 def measure_for(test_counts: Sequence[int]) -> Measure:
     """The key of a score to judge by."""
@@ -34,13 +40,15 @@ def measure_for(test_counts: Sequence[int]) -> Measure:
     return "balanced" if max(present) > _UNEQUAL * min(present) else "mean"
 
 
-def margin(*luck: Spread) -> float:
-    """The largest gap that these independent kinds of luck can explain."""
-    from scipy.special import stdtrit  # Late, as most commands never need it.
+def margin(images: Spread, own: Spread, draws: Spread) -> float:
+    """The largest gap that luck can explain: the test split's, that of the set's trainings, and the draws'.
 
-    if not all(spread.degrees for spread in luck):
+    The first two combine as in Welch's test. That would be too bold for the draws, as their number grows when in doubt.
+    """
+    if not (own.degrees and draws.degrees):
         return math.inf
-    return math.hypot(*(stdtrit(min(degrees, 1e9), _CONFIDENCE) * math.sqrt(variance) for variance, degrees in luck))
+    variance, doubt = images.variance + own.variance, own.variance**2 / own.degrees
+    return math.hypot(Spread(variance, variance**2 / doubt if doubt else math.inf).reach(), draws.reach())
 
 
 def judge(

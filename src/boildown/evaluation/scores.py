@@ -122,6 +122,6 @@ def judge_runs(
         errors = sum(score[measure] * (1 - score[measure]) for score in (ours, random))
         sampling = errors * _variance_of_sum(_weights(test), test)
     own = own if own and own.degrees >= _LEAST_DEGREES else draws
-    luck = margin(Spread(sampling), draws.of_mean(random["runs"]), own.of_mean(ours["runs"]))
+    luck = margin(Spread(sampling), own.of_mean(ours["runs"]), draws.of_mean(random["runs"]))
     beaten = ours["beaten"] if "beaten" in ours else draws_beaten(ours, random, test)
     return judge(ours[measure], random[measure], beaten, random["runs"], luck, measure, subject)

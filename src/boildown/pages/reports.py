@@ -11,6 +11,7 @@ from torch import Tensor
 from boildown.core.findings import attack_tables
 from boildown.core.guarantee import in_words
 from boildown.core.verdict import figure_table
+from boildown.inits import REAL_STARTS
 from boildown.pages import charts
 from boildown.sets.distilled import DistilledSet
 from boildown.sets.record import RunRecord
@@ -32,7 +33,10 @@ def reproducing_command(run: RunRecord, shape: Sequence[int], privacy: Mapping[s
     words = ["boildown", "distill", "DATA", "--size", f"{shape[2]}x{shape[1]}"]
     for option, value in run.options().items():
         words += _as_words(option.replace("_", "-"), value)
-    words += ["--time", f"{run.time:g}"] if run.time else ["--steps", str(run.steps)]
+    if run.time:
+        words += ["--time", f"{run.time:g}"]
+    elif run.method not in REAL_STARTS:  # A selector takes no steps.
+        words += ["--steps", str(run.steps)]
     if privacy:
         words += ["--epsilon", str(privacy["epsilon"]), "--delta", str(privacy["delta"])]
     if run.growing:
@@ -43,11 +47,9 @@ def reproducing_command(run: RunRecord, shape: Sequence[int], privacy: Mapping[s
 
 
 def _as_words(option: str, value: object) -> list[str]:
-    if value is True:
-        return [f"--{option}"]
-    if value is False and option == "flip":  # Other switches are off unless they are given.
-        return ["--no-flip"]
-    return [] if value is None or value is False else [f"--{option}", str(value)]
+    if isinstance(value, bool):
+        return [f"--{option}" if value else f"--no-{option}"]
+    return [f"--{option}", str(value)]
 
 
 def _strips(small: DistilledSet, starts: Sequence[Tensor] | None) -> list[dict[str, Any]]:
