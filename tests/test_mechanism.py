@@ -168,7 +168,7 @@ def test_canaries_refute_the_claim_only_when_a_safeguard_is_gone(fault):
 
 @pytest.mark.parametrize("redraws", [0, 10, 60])
 def test_the_noise_has_no_largest_value(redraws, monkeypatch):
-    """Each draw of zeros makes the value 4,096 times as small, and then one of ones ends it at the top of that range."""
+    """Each draw of zeros makes the value 4,096 times as small. Then one of ones ends it at the top of that range."""
     words = iter([bytes(8)] * redraws + [b"\xff" * 8] * 2)
     monkeypatch.setattr(mechanism.os, "urandom", lambda _: next(words))
     tail = torch.special.log_ndtr(-mechanism.secure_normal(1).abs()) + math.log(2)

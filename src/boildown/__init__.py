@@ -12,6 +12,7 @@ from boildown.api.converting import convert
 from boildown.api.distilling import distill
 from boildown.api.evaluating import evaluate
 from boildown.api.predicting import predict
+from boildown.api.pruning import prune
 from boildown.api.reading import inspect, load, read
 from boildown.api.reporting import report
 from boildown.api.selecting import select
@@ -53,6 +54,7 @@ __all__ = [
     "load",
     "merge",
     "predict",
+    "prune",
     "quiet",
     "read",
     "report",

@@ -30,6 +30,16 @@ def parse_time(time: float | str | None) -> float | None:
     return seconds
 
 
+def parse_share(share: float | str) -> float:
+    """Return a fraction from `0.95`, `"95%"` or `95`."""
+    found = re.fullmatch(r"(\d+\.?\d*|\.\d+)\s*(%?)", str(share).strip())
+    number = float(found[1]) if found else math.nan
+    fraction = number / 100 if found and (found[2] or number > 1) else number
+    if not 0 < fraction <= 1:
+        raise InputError(f"Cannot keep {share!r} of the accuracy. Give a share of up to 100%, such as 95% or 0.95.")
+    return fraction
+
+
 def parse_budget(ipc: int | None, size: int | str | None) -> tuple[int | None, int | None]:
     """Return the images for each class, and the bytes from `40000`, `"40kB"`, `"1.5 MB"` or `"64KiB"`, if given."""
     if size is None:

@@ -14,6 +14,10 @@ from boildown.core.errors import InputError
 from boildown.data.options import ClassesOption, described
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from PIL.Image import Image
+
     from boildown.core.files import PathLike
     from boildown.data.dataset import Data
     from boildown.data.sizes import SizeOption
@@ -53,11 +57,17 @@ def read_for(protocol: str | None, data: Any, size: SizeOption, test: Any) -> Da
 
 
 @public
-def load(path: PathLike) -> DistilledSet:
-    """Open a saved set. Nothing in the file is ever run."""
+def load(path: PathLike, *, transform: Callable[[Image], Any] | None = None) -> DistilledSet:
+    """Open a saved set. Nothing in the file is ever run.
+
+    Args:
+        transform: Applied to each item's image, which it gets as an 8-bit picture, as in torchvision's datasets.
+    """
     from boildown.sets.distilled import DistilledSet
 
-    return DistilledSet.load(path)
+    small = DistilledSet.load(path)
+    small.transform = transform
+    return small
 
 
 @public
@@ -137,6 +147,8 @@ def _of_set(small: DistilledSet, file_bytes: int) -> dict[str, Any]:
         "per_class": dict(zip(small.classes, counts, strict=True)),
         "stored_values": small.stored_values,
         "learned_labels": small.learned is not None,
+        "soft_labels": small.soft_labels is not None,
+        "real": small.real,
         "protocol": small.protocol.name,
         "privacy": small.privacy,
         "recipe": asdict(small.protocol.recipe),

@@ -16,6 +16,7 @@ from boildown.data.options import ClassesOption, described
 
 if TYPE_CHECKING:
     from boildown.core.task import NetworkFactory
+    from boildown.data.dataset import Data
     from boildown.sets.distilled import DistilledSet
 
 
@@ -58,7 +59,9 @@ def report(
     if data is not None:
         options: dict[str, Any] = {"protocol": protocol, "network": network, "runs": runs, "full_epochs": full_epochs}
         evaluation = dict(evaluate(small, data, test=test, seed=seed, device=device, **options))
-        train = data_for(small, data, test).train
+        train = (real := data_for(small, data, test)).train
+        if "pruning" in small.made_with:
+            evaluation |= _by_size(small, real, network, seed, device, full_epochs != 0)
         starts, evaluation["training_counts"] = starts_again(small, train), [len(rows) for rows in train.members]
     with tempfile.TemporaryDirectory() as folder:
         small.save(saved := Path(folder, "set.safetensors"))
@@ -75,3 +78,15 @@ def report(
         page, verdict = set_page(small, title, file_bytes, evaluation, starts, pace, audit)
     write_text(path, page)
     return results.shown(results.Report, {"path": str(path), "verdict": verdict, **(evaluation or {}), "audit": audit})
+
+
+def _by_size(small: DistilledSet, data: Data, network: Any, seed: int, device: str, ceiling: bool) -> dict[str, Any]:
+    from boildown.core.hardware import Hardware
+    from boildown.core.protocol import named
+    from boildown.evaluation.sizes import SizeScores
+    from boildown.networks.catalogue import resolve_networks
+
+    names, factories = resolve_networks(network)
+    protocol = small.protocol.with_network(names[0], named("plain", small.sizes)) if names else small.protocol
+    scores = SizeScores(data, protocol, Hardware.detect(device), seed, factories)
+    return {"sizes": scores.as_it_grew(small), "sizes_full": scores.full(train=ceiling)}

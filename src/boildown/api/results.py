@@ -104,6 +104,9 @@ class Evaluation(TypedDict):
 class DryRun(TypedDict):
     dry_run: Literal[True]
     path: str | None
+    protocol: str
+    method: str
+    shape: list[int]
     steps: int
     seconds: float
     seconds_per_step: float
@@ -190,6 +193,12 @@ class Audit(TypedDict):
     path: NotRequired[str | None]
 
 
+class SizeRow(TypedDict):
+    examples: int
+    accuracy: float
+    random: float
+
+
 class Report(TypedDict):
     """With data, it also has what `evaluate` returns."""
 
@@ -203,6 +212,8 @@ class Report(TypedDict):
     outcome: NotRequired[Outcome]
     judged_by: NotRequired[Measure]
     training_counts: NotRequired[list[int]]
+    sizes: NotRequired[list[SizeRow]]  # For a pruned set, as it grew.
+    sizes_full: NotRequired[float | None]  # All the data, with the same networks and measure.
 
 
 class Row(Score):
@@ -287,6 +298,8 @@ class Contents(TypedDict, total=False):
     kind: Required[str]
     classes: Required[list[str]]
     shape: Required[list[int]]
+    protocol: Required[str]  # For a dataset, this and `ipc` are what `distill` would take.
+    ipc: Required[int]
     # Of a dataset.
     splits: dict[str, dict[str, int]]
     held_out: bool
@@ -305,13 +318,13 @@ class Contents(TypedDict, total=False):
     per_class: dict[str, int]
     stored_values: int
     learned_labels: bool
+    soft_labels: bool
+    real: bool
     privacy: Privacy | None
-    protocol: str
     recipe: dict[str, Setting]
     method: str
     form: str
     preset: str
-    ipc: int
     seed: int
     steps: int
     time: float | None
@@ -320,4 +333,6 @@ class Contents(TypedDict, total=False):
     settings: dict[str, Setting]
     changed: list[str]
     source_bytes: int
+    flip: bool | None
     parts: list[dict[str, Any]]
+    pruning: dict[str, Any]

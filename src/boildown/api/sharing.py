@@ -10,6 +10,7 @@ from boildown.api import results
 from boildown.core.display import public
 from boildown.core.errors import InputError
 from boildown.core.files import PathLike, claim_output
+from boildown.core.guarantee import REAL_IMAGES
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -41,7 +42,7 @@ def export(set: DistilledSet | PathLike, out: PathLike, *, overwrite: bool = Fal
     else:
         dropped = exports.write_folders(small, path)
     if small.real:
-        log.warning("%s", exports.REAL_IMAGES)
+        log.warning("%s", REAL_IMAGES)
     return results.shown(results.Exported, {"path": str(path), "examples": len(small), "dropped": dropped, **extra})
 
 
@@ -51,7 +52,7 @@ def merge(
     output: PathLike | None = None,
     overwrite: bool = False,
 ) -> DistilledSet:
-    """Join sets of one protocol and scale, matching classes by name. They may be given one by one or as a list."""
+    """Join sets of one shape and scale, matching classes by name. They may be given one by one or as a list."""
     from boildown.sets.distilled import DistilledSet, as_set
     from boildown.sets.merging import merge_sets, warn_of_losses
 

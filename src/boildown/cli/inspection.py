@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from boildown.cli.text import say, table
-from boildown.core.guarantee import in_words
+from boildown.core.guarantee import REAL_IMAGES, in_words
 
 _MOST_ROWS = 50
 
@@ -31,8 +31,10 @@ def inspected(result: dict[str, Any]) -> None:
         made = (
             f"{key} {result[key]}" for key in ("method", "preset", "protocol", "ipc", "steps", "seed") if key in result
         )
-        say(f"Made with {', '.join(made)}. Labels are {'learned' if result['learned_labels'] else 'fixed'}.")
-        say(in_words(result["privacy"]) if result["privacy"] else "It carries no guarantee of privacy.")
+        labels = "soft" if result["soft_labels"] else "learned" if result["learned_labels"] else "hard"
+        say(f"Made with {', '.join(made)}. Labels are {labels}.")
+        unprotected = REAL_IMAGES if result["real"] else "It carries no guarantee of privacy."
+        say(in_words(result["privacy"]) if result["privacy"] else unprotected)
         columns = {"images": result["per_class"]}
     else:
         say(f"Read as {result['kind']}: {_shape(result['shape'])} images in {len(classes):,} classes.")

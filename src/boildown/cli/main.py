@@ -33,6 +33,7 @@ def _defaults(function: Callable[..., Any]) -> dict[str, Any]:
 _DISTILL, _EVALUATE = _defaults(boildown.distill), _defaults(boildown.evaluate)
 _REPORT, _COMPARE, _CONVERT = _defaults(boildown.report), _defaults(boildown.compare), _defaults(boildown.convert)
 _CONTINUAL, _AUDIT = _defaults(boildown.continual), _defaults(boildown.audit)
+_PRUNE = _defaults(boildown.prune)
 _PREDICT, _CHOICES = _defaults(boildown.predict), _defaults(boildown.choices)
 _NETWORKS = (
     "vgg, cnn, resnet, conv, conv-bn, conv-in, conv-avg, convnet, conv-rfad, mlp, alexnet, vgg11, resnet18, "
@@ -89,6 +90,10 @@ AsJson = Annotated[bool, Option("--json", help="Print one JSON object on stdout.
 
 def _passed(arguments: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in arguments.items() if name != "as_json"}
+
+
+def _name_of(data: str) -> str:
+    return Path(data).absolute().name.lstrip(".").partition(".")[0] or "data"
 
 
 def _version(asked: bool) -> None:
@@ -155,12 +160,50 @@ def distill(
 ) -> None:
     """Distil a dataset into a set. After an interruption, the same command carries on."""
     options = _passed(locals())
-    name = Path(data).absolute().name.lstrip(".").partition(".")[0] or "data"
-    options["output"] = output or (lambda count: f"{name}-{budget_name(count, bytes)}.safetensors")
+    options["output"] = output or (lambda count: f"{_name_of(data)}-{budget_name(count, bytes)}.safetensors")
     if dry_run:
         perform(lambda: boildown.distill(**options), views.predicted, as_json, shared=True)
     else:
         perform(lambda: boildown.distill(**options).summary, views.distilled, as_json, shared=True)
+
+
+@app.command()
+def prune(
+    data: DataArgument,
+    output: Annotated[
+        str | None,
+        Option(
+            "--output",
+            "-o",
+            metavar="OUT",
+            help="A .csv list, a new folder for the original files, or a .safetensors set. By default NAME-pruned.csv.",
+        ),
+    ] = _PRUNE["output"],
+    keep: Annotated[
+        str | None, Option(metavar="SHARE", help="Of the whole data's accuracy.", show_default="95%")
+    ] = _PRUNE["keep"],
+    ipc: Annotated[int | None, Option(help="A size instead, in images for each class on average.")] = _PRUNE["ipc"],
+    soft_labels: SoftLabels = _PRUNE["soft_labels"],
+    network: Annotated[str | None, Option(help=f"Pick for {_NETWORKS}.")] = _PRUNE["network"],
+    protocol: Annotated[str | None, Option(help="plain, or pretrained, the default for photos.")] = _PRUNE["protocol"],
+    flip: Flip = _PRUNE["flip"],
+    time: Time = _PRUNE["time"],
+    size: Size = _PRUNE["size"],
+    test: Test = _PRUNE["test"],
+    label_column: LabelColumn = None,
+    group_column: GroupColumn = None,
+    split_column: SplitColumn = None,
+    classes: Classes = None,
+    seed: Seed = _PRUNE["seed"],
+    device: Device = _PRUNE["device"],
+    check: Annotated[bool, Option(help="End by scoring on the test split, beside random images.")] = _PRUNE["check"],
+    overwrite: Overwrite = _PRUNE["overwrite"],
+    as_json: AsJson = False,
+) -> None:
+    """Pick the fewest real images that keep a share of the accuracy. The same command carries on if stopped."""
+    options = _passed(locals())
+    options["output"] = output or f"{_name_of(data)}-pruned.csv"
+    perform(lambda: boildown.prune(**options).summary, views.pruned, as_json)
 
 
 @app.command()

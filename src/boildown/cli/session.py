@@ -16,7 +16,7 @@ from boildown.core.world import launched, together
 Result = TypeVar("Result", bound=Mapping[str, Any])
 _OUT_OF_MEMORY = (
     "Out of memory. Close other programs, or ask for less: a lower --ipc or --size, a smaller --network, "
-    "or lower settings max_examples, real_batch or width."
+    "or a lower setting max_examples."
 )
 
 

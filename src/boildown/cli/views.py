@@ -4,7 +4,7 @@ from typing import Any
 
 from boildown.cli.text import say, table
 from boildown.core.findings import attack_tables
-from boildown.core.guarantee import in_words
+from boildown.core.guarantee import REAL_IMAGES, in_words
 from boildown.core.progress import clock
 from boildown.core.verdict import figure_table
 
@@ -15,6 +15,8 @@ def distilled(result: Result) -> None:
     effort = f"{result['steps']:,} steps and {result['seconds']:.1f} s"
     say(f"{result['examples']:,} images in {result['path']}, after {effort}.")
     say(f"Picture: {result['grid']}")
+    if result["real"]:
+        say(REAL_IMAGES)
     if result["privacy"]:
         say(in_words(result["privacy"]))
         if result["check"]:
@@ -33,7 +35,15 @@ def distilled(result: Result) -> None:
         )
 
 
+def pruned(result: Result) -> None:
+    say(f"{result['examples']:,} images in {result['path']}, after {result['seconds']:.1f} s.")
+    say(REAL_IMAGES)
+    say(result["verdict"])
+
+
 def predicted(result: Result) -> None:
+    size = f"{result['shape'][2]}x{result['shape'][1]}"
+    say(f"The set would be made with {result['method']} for the {result['protocol']} protocol, at {size} px.")
     say(f"{result['examples']:,} images would take {result['steps']:,} steps and about {clock(result['seconds'])}.")
     say(f"Memory: about {result['memory_bytes'] / 1e9:.1f} GB.")
     disk, file = result["disk_bytes"] / 1e6, result["file_bytes"] / 1e3
@@ -144,6 +154,8 @@ def exported(result: Result) -> None:
 
 def saved(result: Result) -> None:
     say(f"Wrote {result['examples']:,} images in {len(result['classes']):,} classes to {result['path']}.")
+    if result["real"]:
+        say(REAL_IMAGES)
     if result["privacy"]:
         say(in_words(result["privacy"]))
 

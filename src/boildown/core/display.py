@@ -155,6 +155,6 @@ def public(function: Callable[P, T]) -> Callable[P, T]:
 
 
 def _verdict(result: object) -> str | None:
-    """A set has its check's."""
-    found = getattr(result, "summary", {}).get("check") or result
-    return found.get("verdict") if isinstance(found, dict) else None
+    """A set has its summary's, or else its check's."""
+    found = getattr(result, "summary", result)
+    return found.get("verdict") or _verdict(found.get("check")) if isinstance(found, dict) else None

@@ -1,4 +1,4 @@
-"""The guarantee that a private set carries: its epsilon, delta and unit. Needs no torch."""
+"""What a set promises of privacy: an epsilon, a delta and a unit, or nothing. Needs no torch."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -7,6 +7,7 @@ from typing import Any
 
 from boildown.core.errors import InputError
 
+REAL_IMAGES = "This set holds real images from its source data. Share it only as you would share that data."
 _EPSILONS, _DELTAS = (1e-3, 1e9), (1e-30, 0.1)
 _UNITS = {"image": "one image", "group": "one named group of images"}
 

@@ -18,7 +18,6 @@ BACKBONE_PREFIX = "hf:"
 BACKBONES = "hf:facebook/dinov2-small,hf:microsoft/resnet-18"
 # Scores also use the first of these that a set was not made with.
 WITNESSES = ("hf:microsoft/resnet-50", "hf:microsoft/swin-tiny-patch4-window7-224", "hf:google/vit-base-patch16-224")
-PHOTO_SIZE = (224, 224)
 _BRIEF_UPDATES = 500
 
 

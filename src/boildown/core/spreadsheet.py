@@ -14,5 +14,9 @@ def write_csv(path: Path, rows: Iterable[Iterable[str | float | None]]) -> None:
     write_text(path, table.getvalue(), "utf-8-sig")  # Excel needs the mark.
 
 
+def is_formula(text: str) -> bool:
+    return text.lstrip().startswith(("=", "+", "-", "@"))
+
+
 def _inert(cell: str | float | None) -> str | float | None:
-    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+    return f"'{cell}" if isinstance(cell, str) and is_formula(cell) else cell

@@ -1,4 +1,4 @@
-"""The facts that `distill` gives about a run. Accuracies are fractions."""
+"""The facts that `distill` and `prune` give about a run. Accuracies are fractions."""
 
 from typing import Literal, NotRequired, TypedDict
 
@@ -54,6 +54,28 @@ class Check(TypedDict):
     kernel: NotRequired[float]
 
 
+class SizeScore(TypedDict):
+    examples: int
+    accuracy: float
+
+
+class PruningCheck(TypedDict):
+    """On the test split, in the measure that it is judged by."""
+
+    protocol: str
+    networks: list[str]
+    mirrored: bool
+    test_images: int
+    judged_by: Measure
+    accuracy: float
+    random: float  # As many random images, with hard labels.
+    soft_random: float | None
+    full: float | None  # On all the data.
+    kept: float | None  # `accuracy` over `full`.
+    random_sizes: list[SizeScore]
+    random_needed: int | None  # Random images that do as well. None if the largest of `random_sizes` does not.
+
+
 class Summary(TypedDict, total=False):
     """It is empty for a set that was loaded."""
 
@@ -67,4 +89,12 @@ class Summary(TypedDict, total=False):
     stored_values: int
     near_copies_moved: int
     privacy: Privacy | None
-    check: Check | None
+    real: bool  # Whether the set holds real images.
+    check: Check | PruningCheck | None
+    # Of `prune`.
+    verdict: str
+    training_images: int
+    per_class: dict[str, int]
+    keep: float  # The share of the whole data's accuracy that was asked for.
+    kept: float  # That share, on the validation images.
+    reached: bool

@@ -117,6 +117,10 @@ class Part:
         groups = kept_groups(Stack(fetch, shape, labels, hashes, named, len(self)), other.shelf.folder)
         return np.isin(groups[: len(self)], groups[len(self) :])
 
+    @property
+    def has_files(self) -> bool:
+        return self.shelf.listing is not None
+
     def files(self) -> list[str]:
         """Each image's name within the source, or its row where it has none."""
         names = None if self.shelf.listing is None else json.loads(self.shelf.listing.tobytes())

@@ -18,9 +18,9 @@ _FEWEST_STEPS = 32
 _GROUPS_AT_ONCE = 1024  # Those that can no longer fit are passed over together.
 
 
-def hold_out(corpus: Corpus) -> Corpus:
+def hold_out(corpus: Corpus, enough: int = ENOUGH) -> Corpus:
     whole, classes = corpus.parts["train"], len(corpus.classes)
-    held = _chosen(whole, classes)
+    held = _chosen(whole, classes, enough)
     lowest = np.full(classes, _HASHES)
     np.minimum.at(lowest, whole.labels[~held], whole.hashes[~held])
     thresholds = list(map(rounded_down, lowest.tolist(), corpus.counts("train")))
@@ -44,10 +44,10 @@ def rejoin(corpus: Corpus) -> Corpus:
     return replace(corpus, parts={"train": whole}, thresholds=None)
 
 
-def _chosen(part: Part, classes: int) -> np.ndarray:
+def _chosen(part: Part, classes: int, enough: int) -> np.ndarray:
     """[n] booleans: as many whole groups as fit in each class's share. A group may span classes."""
     counts = np.bincount(part.labels, minlength=classes)
-    wanted = np.rint(min(SHARE, max(ENOUGH, 50 * classes) / len(part)) * counts).astype(np.int64)
+    wanted = np.rint(min(SHARE, max(enough, 50 * classes) / len(part)) * counts).astype(np.int64)
     turn = _turns(part)
     # A cell is the images that one group has in one class.
     cells, sizes = np.unique(turn * classes + part.labels, return_counts=True)

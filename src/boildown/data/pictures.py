@@ -47,6 +47,11 @@ def _open(source: str | bytes) -> Image.Image:
         return Image.open(file, formats=[name for name in _FORMATS[-1:] if name in Image.OPEN])
 
 
+def format_of(content: bytes) -> str:
+    with _open(content) as image:
+        return str(image.format)
+
+
 def looks_like_image(path: str) -> bool:
     try:
         _open(path).close()

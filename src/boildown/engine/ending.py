@@ -33,9 +33,9 @@ _TEACHER_SHARE = 0.4  # Of --time, at most.
 
 
 class Ending:
-    def __init__(self, plan: Plan[Any], source: Source) -> None:
+    def __init__(self, plan: Plan[Any], source: Source, teacher: Teacher | None = None) -> None:
         self.plan, self.source, self.task = plan, source, plan.task
-        self.teacher: Teacher | None = None  # For soft labels.
+        self.teacher = teacher  # For soft labels.
 
     def prepare(self, seconds: float | None) -> None:
         """The teacher is trained first, so that the steps get exactly the time that it leaves."""

@@ -42,10 +42,12 @@ class Grower:
             picks.append(self._typical(rows[own.argsort(descending=True, stable=True)[: max(ipc, easiest)]], ipc, rng))
         self.picks = torch.cat(picks)
 
-    def student(self, brief: bool = True) -> Ensemble:
-        updates = math.ceil(_BRIEF * self.learners.updates(len(self.picks))) if brief else None
-        soft = self.teacher.soft_labels(self.split.images(self.picks)) if self.soft else None
-        return self.learners.fit(self.picks, f"a student of {len(self.picks):,} images", updates, soft)
+    def student(self, brief: bool = True, size: int | None = None) -> Ensemble:
+        """Trained on the picks, or on the first `size` of them."""
+        picks = self.picks[:size]
+        updates = math.ceil(_BRIEF * self.learners.updates(len(picks))) if brief else None
+        soft = torch.cat(list(map(self.teacher.soft_labels, self.split.chunks(picks)))) if self.soft else None
+        return self.learners.fit(picks, f"a student of {len(picks):,} images", updates, soft)
 
     def add(self, count: int, student: Ensemble) -> None:
         """Add up to `count` images. A class gets its share by how far the student is behind the teacher on it."""
@@ -97,11 +99,11 @@ class Grower:
 
 def first_ipc(ipc: int) -> int:
     """Where growing to `ipc` starts."""
-    return min(_FIRST_IPC, math.ceil(ipc / 3))
+    return max(1, min(_FIRST_IPC, math.ceil(ipc / 3)))
 
 
 def grown(train: Split, task: Task, ipc: int, seconds: float | None = None) -> Selection:
-    """Up to `ipc` images of each class in turn. Each weighs an equal part of its class."""
+    """Up to `ipc` images of each class in turn."""
     deadline, size = time.monotonic() + (seconds or math.inf), sum(min(ipc, count) for count in task.counts)
     teacher = Teacher(learners_for(train, task), ipc * task.classes, seconds and TEACHER_SHARE * seconds)
     grower = Grower(teacher, most_in_class=ipc)
@@ -109,9 +111,13 @@ def grown(train: Split, task: Task, ipc: int, seconds: float | None = None) -> S
     while len(grower.picks) < size:
         announce("Selecting", len(grower.picks) / size)
         grower.grow_to(size, deadline)
-    labels, order = train.labels[grower.picks].sort(stable=True)
-    shares = torch.tensor(task.counts).double() / len(train) / labels.bincount(minlength=task.classes)
-    return Selection(grower.picks[order], shares[labels])
+    return weighted(grower.picks[train.labels[grower.picks].argsort(stable=True)], train)
+
+
+def weighted(picks: Tensor, train: Split) -> Selection:
+    """Each pick weighs an equal part of its class."""
+    labels = train.labels[picks]
+    return Selection(picks, (train.labels.bincount().double() / len(train) / labels.bincount())[labels])
 
 
 def seconds_to_grow(train: Split, task: Task) -> float:

@@ -9,6 +9,8 @@ _SELF_SUFFICIENT_CLASSES = 10  # A stage of this many learns general images alon
 # Coarsely quantised values must move far before their rounding changes.
 _FREPO_IN_BYTES = {"image_lr": 0.05, "label_lr": 0.015, "class_means": 1.0, "leniency": 0.0, "real_batch": 512}
 _FREPO_IN_BYTES |= {"flip": False, "augment_share": 0.8, "pool_size": 2, "lifetime": 200, "pool_batch": 64}
+# Cross-entropy would chase the hard cases, which a surrogate invents.
+_FREPO_IN_PRIVATE = {"platt": False, "real_batch": 512}
 
 
 class Changes(NamedTuple):
@@ -33,10 +35,10 @@ def paired_changes(method: str, choices: Choices, task: Task) -> Changes:
 def _for_frepo(choices: Choices, task: Task) -> dict[str, Any]:
     changes: dict[str, Any] = {}
     learned, protocol = not task.protocol.hard_labels, task.protocol
+    if learned and task.colour and choices.private:
+        changes |= _FREPO_IN_PRIVATE
     if learned and task.colour and choices.bytes and choices.form == "pixels" and not protocol.recipe.steps_by_size:
         changes |= _FREPO_IN_BYTES
-    if learned and task.colour and choices.private:  # Cross-entropy would chase hard cases, which a surrogate invents.
-        changes["platt"] = False
     if choices.growing:
         changes["joint"] = task.classes < _SELF_SUFFICIENT_CLASSES
         if learned:  # Images must also look like their class, and the label scales of separate stages would not agree.

@@ -10,7 +10,7 @@ from boildown.core.contracts import MethodSettings, Selection, features_setting
 from boildown.core.errors import InputError, first_few
 from boildown.core.settings import Settings
 from boildown.core.task import Task
-from boildown.data.dataset import Data
+from boildown.data.dataset import Data, Split
 from boildown.engine.budget import Budget
 from boildown.engine.grow import seconds_to_grow
 from boildown.engine.needs import for_selecting
@@ -78,14 +78,14 @@ class SelectionRun(Run):
         self.picks = task.hardware.world.lead(lambda: self.starts.selected(self.plan.maker.name, task.ipc, seconds))
 
     def finish(self) -> Draft:
-        task, budget, images = self.plan.task, self.plan.budget, self.train.images(self.picks.indices)
-        if budget:
-            space = self.starts.preparation.space
-            codes = Quantiser.started(Pixels, PixelSettings(), task, space, images, size=budget.for_codes)
-        else:
-            codes = Quantiser.holding(images, task)
-        labels = self.train.labels[self.picks.indices]
-        return Draft(codes, labels, task.protocol.recipe, MethodSettings.bits, picks=self.picks)
+        task, budget = self.plan.task, self.plan.budget
+        draft = draft_of(self.picks, self.train, task)
+        if not budget:
+            return draft
+        space, images = self.starts.preparation.space, draft.codes.images().detach()
+        return replace(
+            draft, codes=Quantiser.started(Pixels, PixelSettings(), task, space, images, size=budget.for_codes)
+        )
 
     def forecast(self, seconds: float | None) -> Forecast:
         task, started = self.plan.task, time.monotonic()
@@ -96,3 +96,8 @@ class SelectionRun(Run):
             self.prepare(seconds)
             needed = time.monotonic() - started
         return Forecast(for_selecting(task), len(self.picks.indices), needed, draft=self.finish())
+
+
+def draft_of(picks: Selection, train: Split, task: Task) -> Draft:
+    codes = Quantiser.holding(train.images(picks.indices), task)
+    return Draft(codes, train.labels[picks.indices], task.protocol.recipe, MethodSettings.bits, picks=picks)

@@ -10,7 +10,7 @@ from boildown.data.dataset import Data
 from boildown.data.holdout import rejoin
 from boildown.data.options import cropped, undescribed
 from boildown.data.source import open_source
-from boildown.data.units import held_out_by_unit, without_lookalikes
+from boildown.data.units import as_eight_bit, held_out_by_unit, without_lookalikes
 from boildown.sets.distilled import DistilledSet
 from boildown.sets.merging import matched_names, on_scale_of
 from boildown.sets.origin import Origin
@@ -22,6 +22,7 @@ MOST_OVERLAP = 0.1  # Of the test images. The official splits of well-known data
 def data_for(small: DistilledSet, source: Any, test: Any = None) -> Data:
     """Read `source` at the set's size, as the set's own images were read, with its class numbers and hold-out."""
     corpus = open_source(cropped(source) if small.origin.fit == "centre" else source, small.shape[1:], test)
+    corpus = as_eight_bit(corpus) if small.privacy else corpus
     if corpus.shape != small.shape:
         raise InputError(
             f"The set's images have shape {list(small.shape)}, but the data's have {list(corpus.shape)}. "

@@ -11,6 +11,7 @@ from torch import Tensor
 from boildown.sets.grid import png_bytes, to_picture
 
 _MOST_SIDE = 64
+_TICK_ROOM = 7  # Between two labels of an axis that is 100 units long.
 
 
 def data_url(png: bytes) -> str:
@@ -82,22 +83,30 @@ def stage_lines(scores: Mapping[str, Sequence[Mapping[str, Any]]], counts: Seque
     return {"low": low, "high": 1.0, "lines": lines, "ceiling": None, "ticks": ticks}
 
 
-def size_lines(rows: Sequence[Mapping[str, Any]], full: Mapping[str, Any]) -> dict[str, Any]:
-    """Accuracy against the logarithm of size, as (x, y, spread) in a box 100 units square from `low` to `high`."""
-    scores: dict[str, dict[int, Mapping[str, Any]]] = {}
+def comparison_lines(rows: Sequence[Mapping[str, Any]], full: Mapping[str, Any]) -> dict[str, Any]:
+    scores: dict[str, dict[int, tuple[float, float]]] = {}
     for row in rows:
-        scores.setdefault(f"{row['method']}, {row['form']}", {})[row["ipc"] or row["bytes"]] = row
+        line = scores.setdefault(f"{row['method']}, {row['form']}", {})
+        line[row["ipc"] or row["bytes"]] = row["mean"], row["std"]
     for title, key in (("picked by a selector", "selector"), ("picked at random", "random")):
-        scores[title] = {row["ipc"] or row["bytes"]: row[key] for row in reversed(rows)}
-    sizes = sorted(scores["picked at random"])
-    means = [full["mean"], *(score["mean"] for line in scores.values() for score in line.values())]
+        scores[title] = {row["ipc"] or row["bytes"]: (row[key]["mean"], row[key]["std"]) for row in reversed(rows)}
+    return size_lines(scores, full["mean"])
+
+
+def size_lines(scores: Mapping[str, Mapping[int, tuple[float, float]]], full: float | None) -> dict[str, Any]:
+    """Each line's accuracy and spread against the logarithm of size, in a box 100 units square from `low` to `high`."""
+    sizes = sorted({size for line in scores.values() for size in line})
+    means = [mean for line in scores.values() for mean, _ in line.values()] + ([] if full is None else [full])
     low, high = min(math.floor(10 * min(means)), 9) / 10, math.ceil(10 * max(means)) / 10
     scale, span = 100 / max(high - low, 0.1), math.log(sizes[-1] / sizes[0]) or 1
     across = {size: 6 + 88 * math.log(size / sizes[0]) / span for size in sizes}
     lines = {
-        name: [(across[size], 100 - scale * (s["mean"] - low), scale * s["std"]) for size, s in sorted(line.items())]
+        name: [(across[size], 100 - scale * (mean - low), scale * std) for size, (mean, std) in sorted(line.items())]
         for name, line in scores.items()
     }
-    ceiling = 100 - scale * (full["mean"] - low)
-    ticks = [(x, f"{size:,}") for size, x in across.items()]
-    return {"low": low, "high": low + 100 / scale, "lines": lines, "ceiling": ceiling, "ticks": ticks}
+    ticks: list[tuple[float, str]] = []
+    for size in reversed(sizes):
+        if not ticks or ticks[-1][0] - across[size] >= _TICK_ROOM:
+            ticks.append((across[size], f"{size:,}"))
+    ceiling = None if full is None else 100 - scale * (full - low)
+    return {"low": low, "high": low + 100 / scale, "lines": lines, "ceiling": ceiling, "ticks": ticks[::-1]}

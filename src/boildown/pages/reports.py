@@ -67,6 +67,18 @@ def _strips(small: DistilledSet, starts: Sequence[Tensor] | None) -> list[dict[s
     ]
 
 
+def _pruning_plot(record: Mapping[str, Any], evaluation: Mapping[str, Any] | None) -> dict[str, Any] | None:
+    """On the test split if the set was scored, and else on the validation images that decided its size."""
+    if evaluation:
+        kinds = {"picked by prune": "accuracy", "picked at random": "random"}
+        lines = {name: {row["examples"]: (row[key], 0.0) for row in evaluation["sizes"]} for name, key in kinds.items()}
+        return charts.size_lines(lines, evaluation["sizes_full"])
+    lines = {}
+    for size, accuracy, brief in record["points"]:
+        lines.setdefault("trained briefly" if brief else "trained in full", {})[size] = accuracy, 0.0
+    return charts.size_lines(lines, record["full"]) if lines else None
+
+
 def set_page(
     small: DistilledSet,
     title: str,
@@ -96,6 +108,7 @@ def set_page(
             curve=charts.curve(small.history, seconds_per_step),
             evaluation=evaluation,
             audit=audit,
+            sizes=(record := small.made_with.get("pruning")) and _pruning_plot(record, evaluation),
             per_class=sorted(evaluation["overall"]["per_class"].items(), key=lambda item: item[1])
             if evaluation
             else [],
@@ -108,7 +121,7 @@ def set_page(
 
 
 def comparison_page(comparison: Mapping[str, Any], grids: Mapping[str, str]) -> str:
-    plot = comparison["full"] and charts.size_lines(comparison["results"], comparison["full"])
+    plot = comparison["full"] and charts.comparison_lines(comparison["results"], comparison["full"])
     page = _templates().get_template("comparison.html.jinja")
     return page.render(title="Comparison", grids=grids, plot=plot, **comparison)
 

@@ -4,21 +4,24 @@ import json
 import logging
 import re
 import zipfile
-from pathlib import Path
+from collections.abc import Iterable, Iterator
+from pathlib import Path, PureWindowsPath
 
 import numpy as np
+from torch import Tensor
 
 from boildown.core.errors import first_few
 from boildown.core.files import atomic, filling
-from boildown.core.guarantee import in_words
-from boildown.core.spreadsheet import write_csv
+from boildown.core.guarantee import REAL_IMAGES, in_words
+from boildown.core.spreadsheet import is_formula, write_csv
+from boildown.data.corpus import Part
 from boildown.data.listing import is_junk
+from boildown.data.originals import Original
 from boildown.data.readers.contradictions import CLASS_NAMES_FILE
 from boildown.sets.distilled import DistilledSet
 from boildown.sets.grid import png_bytes
 
 log = logging.getLogger(__name__)
-REAL_IMAGES = "This set holds real images from its source data. Share it only as you would share that data."
 SOFT_LABELS_FILE = "soft_labels.csv"
 _LONGEST_NAME = 60
 _PLAIN_NAME = re.compile(r"\w([-\w .,()+]*[-\w)+])?")
@@ -43,24 +46,55 @@ def write_npz(small: DistilledSet, path: Path) -> list[str]:
     return _lost_whitening(small)
 
 
-def write_folders(small: DistilledSet, path: Path) -> list[str]:
-    folders, digits = _folder_names(small), len(str(len(small)))
+def write_list(small: DistilledSet, picked: Part, path: Path) -> None:
+    """Name each of a pruned set's images by its file within the source, or else by its row there."""
+    named, soft_labels = picked.has_files, small.soft_labels
+    # A leading "./" keeps a path true, where the apostrophe that stops a formula would not.
+    sources = [f"./{file}" if is_formula(file) else file for file in picked.files()] if named else picked.source_rows()
+    shares = [[]] * len(small) if soft_labels is None else _rounded(soft_labels)
+    header = ["file" if named else "row", "label", *(() if soft_labels is None else small.classes)]
+    rows = zip(sources, small.labels.tolist(), shares, strict=True)
+    write_csv(path, [header, *([source, small.classes[label], *own] for source, label, own in rows)])
+
+
+def _rounded(probabilities: Tensor) -> list[list[float]]:
+    return probabilities.double().round(decimals=7).tolist()
+
+
+def _pictures(small: DistilledSet) -> Iterator[Original]:
+    digits = len(str(len(small)))
+    return (Original(i, f"{i:0{digits}}.png", png_bytes(small.picture(i))) for i in range(len(small)))
+
+
+def _write_files(root: Path, folders: list[str], images: Iterable[Original]) -> dict[tuple[str, str], int]:
+    """`folders` has each image's. Returns the position of the image in each folder and file."""
+    written, taken = {}, set()
+    for position, name, content in images:
+        folder, name = folders[position], PureWindowsPath(name).name
+        while (folder, name.casefold()) in taken:  # Subfolders of one class may repeat a name.
+            name = f"{Path(name).stem}-{position}{Path(name).suffix}"
+        taken.add((folder, name.casefold()))
+        (root / folder).mkdir(exist_ok=True)
+        (root / folder / name).write_bytes(content)
+        written[folder, name] = position
+    return written
+
+
+def write_folders(small: DistilledSet, path: Path, originals: Iterable[Original] | None = None) -> list[str]:
+    """With `originals`, those files take the place of the set's own pixels."""
+    folders = _folder_names(small)
     order = sorted(range(len(folders)), key=folders.__getitem__)
-    rows = sorted(enumerate(small.labels.tolist()), key=lambda row: folders[row[1]])  # As ImageFolder lists them.
-    files = {i: f"{folders[label]}/{i:0{digits}}.png" for i, label in rows}
     notes, soft_labels, reordered = _statements(small), small.soft_labels, order != sorted(order)
     if reordered:
         notes.append(_reordering(", ".join(repr(small.classes[c]) for c in order)))
     with filling(path) as temporary:
         temporary.mkdir()
-        for label in small.labels.unique().tolist():
-            (temporary / folders[label]).mkdir()
-        for i, file in files.items():
-            (temporary / file).write_bytes(png_bytes(small.picture(i)))
+        files = _write_files(temporary, [folders[c] for c in small.labels.tolist()], originals or _pictures(small))
         (temporary / CLASS_NAMES_FILE).write_text(json.dumps(dict(zip(folders, small.classes, strict=True)), indent=1))
         if soft_labels is not None:
-            shares = [[file, *soft_labels[i, order].double().round(decimals=7).tolist()] for i, file in files.items()]
-            write_csv(temporary / SOFT_LABELS_FILE, [["file", *(small.classes[c] for c in order)], *shares])
+            shares = _rounded(soft_labels[:, order])
+            rows = (("/".join(file), *shares[files[file]]) for file in sorted(files))  # As ImageFolder lists them.
+            write_csv(temporary / SOFT_LABELS_FILE, [["file", *(small.classes[c] for c in order)], *rows])
             notes.append(f"{SOFT_LABELS_FILE} has each image's probabilities, with the classes in the folders' order.")
         if notes:
             (temporary / "README.txt").write_text("\n\n".join(notes) + "\n", encoding="utf-8")

@@ -44,7 +44,7 @@ def widened(small: DistilledSet, classes: list[str]) -> tuple[Tensor, Tensor]:
 
 
 def merge_sets(sets: Sequence[DistilledSet]) -> DistilledSet:
-    """Return all the examples, with the first set's networks and whitening. The file keeps each part's own codes."""
+    """Return all the examples, with the first set's protocol. The file keeps each part's own codes."""
     first, protocol = sets[0], _joint_protocol(sets)
     classes: list[str] = []
     names = []
@@ -95,12 +95,6 @@ def _check_alike(first: DistilledSet, other: DistilledSet) -> None:
 def _joint_protocol(sets: Sequence[DistilledSet]) -> Protocol:
     """It mirrors only if every part does, and has soft labels if any part has."""
     protocol = sets[0].protocol
-    for other in sets[1:]:
-        if other.protocol.name != protocol.name:
-            raise InputError(
-                f"Cannot merge a set made for {protocol.name} with one made for {other.protocol.name}, as a set has "
-                "one protocol and is worth much less under another. Distil both with the same --protocol."
-            )
     if any(small.soft_labels is not None for small in sets):
         protocol = protocol.with_soft_labels()
     return protocol.changed(flip=all(small.protocol.recipe.flip for small in sets))
@@ -112,11 +106,7 @@ def warn_of_losses(merged: DistilledSet, parts: Sequence[DistilledSet]) -> None:
         log.warning("The joined set has no guarantee of privacy. For one, every part must be private, with one unit.")
     if merged.soft_labels is not None and any(part.learned is not None and part.soft_labels is None for part in parts):
         log.warning("The joined set has soft labels, so labels that were learned for a squared error are left out.")
-    first, *others = dict.fromkeys((part.protocol.recipe.network, part.protocol.whitening) for part in parts)
+    trainings = ((part.protocol.name, part.protocol.recipe.network, part.protocol.whitening) for part in parts)
+    first, *others = (f"{name} ({network}, whitening={how})" for name, network, how in dict.fromkeys(trainings))
     for other in others:
-        log.warning(
-            "The joined set trains %s with whitening=%s, as the first does, but a part was made for %s with "
-            "whitening=%s. That part may be worth less.",
-            *first,
-            *other,
-        )
+        log.warning("The joined set is for %s, as the first is. A part made for %s may be worth less.", first, other)

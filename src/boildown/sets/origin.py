@@ -58,13 +58,7 @@ class Origin:
         """For a private set. A random name stands for the fingerprint, and only the owner's cache can resolve it."""
         name = secrets.token_hex(16)
         keep(_record(name), data.train.part.hashes.astype(np.uint32))
-        keep(_record(name + data.train.fingerprint), np.zeros(0))
         return Origin([name], data.corpus.thresholds)
-
-    def is_other_than(self, data: Data) -> bool:
-        """Whether this cache knows that an anonymous origin had other training images or labels."""
-        (name,) = self.fingerprints
-        return _record(name).exists() and not _record(name + data.train.fingerprint).exists()
 
     @staticmethod
     def stored(content: Mapping[str, Any]) -> "Origin":

@@ -98,6 +98,11 @@ def record_claims(
 ) -> Claims:
     ipc = made_with.get("ipc")
     yield "method" in made_with and isinstance(ipc, int) and ipc > 0, "it does not say how it was made"
+    if "pruning" in made_with:
+        sizes, points, full = (made_with["pruning"][key] for key in ("sizes", "points", "full"))
+        counts, shares = [*sizes, *(size for size, _, _ in points)], [full or 0, *(share for _, share, _ in points)]
+        sound = all(isinstance(count, int) and count > 0 for count in counts) and all(0 <= one <= 1 for one in shares)
+        yield sound, "its pruning is not one of sizes and accuracies"
     yield all(len(point) == 2 for point in history), "its history is not one of steps and losses"
     yield privacy is None or is_sound(privacy), "its privacy is not an epsilon, a delta and a unit"
     yield isinstance(real, bool), "it does not say whether it holds real images"

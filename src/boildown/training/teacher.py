@@ -114,16 +114,20 @@ class Teacher:
         jobs = [partial(self.learners.fit, half, f"judge {i + 1}", self.updates // 2) for i, half in enumerate(halves)]
         return [job() for job in jobs] if self.learners.are_heads else side_by_side(jobs, self.learners.hardware)
 
+    @property
+    def fingerprint(self) -> str:
+        learners, train = self.learners, self.learners.train.split
+        machine = learners.hardware.device.type, learners.hardware.bf16, _CACHE_VERSION
+        training = [asdict(protocol) for protocol in learners.protocols], self.updates, learners.seed
+        prepared = [preparation.fingerprint for preparation in learners.preparations]
+        return digest(train.fingerprint, len(train.classes), training, prepared, machine)
+
     def _cached_as(self) -> Path | None:
         """A head takes seconds on cached features, and a name does not say what a user's network is."""
-        learners, (protocol, *_) = self.learners, self.learners.protocols
-        if learners.are_heads or protocol.recipe.network in learners.factories:
+        if self.learners.are_heads or self.learners.protocols[0].recipe.network in self.learners.factories:
             return None
-        machine = learners.hardware.device.type, learners.hardware.bf16, _CACHE_VERSION
-        train = learners.train.split
-        key = digest(train.fingerprint, len(train.classes), asdict(protocol), self.updates, learners.seed, machine)
         with suppress(InputError):
-            return cache_folder("teachers") / f"{key}.safetensors"
+            return cache_folder("teachers") / f"{self.fingerprint}.safetensors"
         return None
 
     def _kept(self) -> Ensemble | None:

@@ -24,13 +24,13 @@ def _hide_from_tracer(body: Headless) -> None:
 
 
 @contextmanager
-def _symbolic_len(bodies: list[Headless]) -> Iterator[None]:
+def _symbolic_len(model: nn.Module) -> Iterator[None]:
     """Python's `len` gives a plain int, which would fix the batch's length. Like `torch.fx.wrap`, shadow it."""
 
     def length(sized: Any) -> int:
         return sized.shape[0] if isinstance(sized, torch.Tensor) else len(sized)
 
-    scopes = (inspect.unwrap(type(layer).forward).__globals__ for body in bodies for layer in body.modules())
+    scopes = (inspect.unwrap(type(layer).forward).__globals__ for layer in model.modules())
     with ExitStack() as shadows:
         for scope in scopes:
             if "len" not in scope:
@@ -49,7 +49,7 @@ def traced(model: nn.Module, shape: Shape) -> torch.export.ExportedProgram:
     for body in own:
         _hide_from_tracer(body)
     try:
-        with _symbolic_len(own):
+        with _symbolic_len(model):
             program = torch.export.export(model, (example,), dynamic_shapes=({0: torch.export.Dim("batch")},))
     except Exception as error:
         if not own or is_out_of_memory(error):

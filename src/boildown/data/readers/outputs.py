@@ -34,5 +34,5 @@ def exports_in(listing: Listing) -> set[str]:
             if f"{stem}.README.md" in listing.files:
                 exports.add(file)
             with suppress(zipfile.BadZipFile), zipfile.ZipFile(listing.path(file)) as archive:
-                exports.update([file] if set(archive.namelist()) == _EXPORTED_ARRAYS else [])
+                exports.update([file] if {*archive.namelist()} - {"soft_labels.npy"} == _EXPORTED_ARRAYS else [])
     return exports

@@ -1,0 +1,103 @@
+"""Accuracy against size, on the test split: of a pruned set's earlier stages, and of random images."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from boildown.core.hardware import Hardware
+from boildown.core.protocol import Protocol
+from boildown.core.randomness import stream
+from boildown.core.task import NetworkFactory
+from boildown.data.dataset import Data
+from boildown.evaluation.scores import measure_of, pooled
+from boildown.evaluation.scoring import Run, Scorer, SoftLabels
+from boildown.sets.distilled import DistilledSet
+from boildown.sets.storage import Piece, Storage
+
+_HEAD_DRAWS = 3  # A linear head costs little, and one draw says little.
+_MOST_DOUBLINGS, _MOST_STAGES = 4, 5
+
+
+class SizeScores:
+    """Scores are of the networks that pruning follows: the first, or every pretrained model."""
+
+    def __init__(
+        self, data: Data, protocol: Protocol, hardware: Hardware, seed: int, factories: Mapping[str, NetworkFactory]
+    ) -> None:
+        each = protocol.each_network()
+        self.protocols = each if protocol.backbone else each[:1]
+        self.scorers = [Scorer.of(data, one, hardware, seed, factories) for one in self.protocols]
+        self.train, self.seed, self.measure = data.train, seed, measure_of(data.test)
+        self.draws = _HEAD_DRAWS if protocol.backbone else 1
+
+    def of(
+        self, sets: Sequence[DistilledSet] = (), random: Sequence[tuple[int, SoftLabels | None]] = ()
+    ) -> list[float]:
+        """The accuracy of each set, and then of random subsets of each size and kind of labels. They train at once."""
+        found = []
+        for scorer, protocol in zip(self.scorers, self.protocols, strict=True):
+            runs: list[list[Run]] = [scorer.runs_on_set(small, protocol, 1) for small in sets]
+            for size, soft in random:
+                subsets = [self._random(size, number) for number in range(self.draws)]
+                runs.append(scorer.runs_on_real(subsets, protocol, f"{size:,} random images", soft=soft))
+            scorer.answers(sorted((run for some in runs for run in some), key=lambda run: -run.size))
+            found.append([scorer.score(some) for some in runs])
+        return [pooled(scores)[self.measure] for scores in zip(*found, strict=True)]
+
+    def full(self, train: bool) -> float | None:
+        """Of all the data. Unless it may `train`, only if that is known already."""
+        pairs = zip(self.scorers, self.protocols, strict=True)
+        scores: list[Any] = [scorer.score_full(one) if train else scorer.known_full(one) for scorer, one in pairs]
+        return pooled(scores)[self.measure] if all(scores) else None
+
+    def as_it_grew(self, small: DistilledSet) -> list[dict[str, Any]]:
+        """A pruned set at a few of its earlier sizes, each at most half the next, beside as many random images."""
+        sizes = [len(small)]
+        for size in reversed(small.made_with["pruning"]["sizes"]):
+            if 2 * size <= sizes[0] and len(sizes) < _MOST_STAGES:
+                sizes.insert(0, size)
+        found = self.of([_first_of(small, size) for size in sizes], [(size, None) for size in sizes])
+        rows = zip(sizes, found, found[len(sizes) :], strict=False)
+        return [{"examples": size, "accuracy": ours, "random": random} for size, ours, random in rows]
+
+    def random_until(self, size: int, accuracy: float, full: float | None) -> dict[int, float]:
+        """Random subsets' accuracy at `size`, and at doubled sizes until it reaches `accuracy`."""
+        curve: dict[int, float] = {}
+        for doublings in range(_MOST_DOUBLINGS + 1):
+            count = min(size << doublings, len(self.train))
+            curve[count] = full if full is not None and count == len(self.train) else self.of(random=[(count, None)])[0]
+            if curve[count] >= accuracy or count == len(self.train):
+                break
+        return curve
+
+    def _random(self, size: int, number: int) -> Tensor:
+        """As nearly equal numbers of each class as there are."""
+        rng, turns = stream(self.seed, "sizes", number), torch.empty(len(self.train))
+        for rows in self.train.members:
+            turns[rows] = torch.randperm(len(rows), generator=rng) + torch.rand((), generator=rng)
+        return turns.argsort()[:size]
+
+
+def size_matching(curve: Mapping[int, float], accuracy: float) -> int | None:
+    """Where a rising curve first reaches `accuracy`, by the logarithm of size. None if it never does."""
+    below = None
+    for size, reached in sorted(curve.items()):
+        if reached >= accuracy:
+            if below is None:
+                return size
+            share = (accuracy - curve[below]) / (reached - curve[below])
+            exact = below * (size / below) ** share
+            return int(round(exact, 1 - math.floor(math.log10(exact))))  # Two digits are all that is known.
+        below = size
+    return None
+
+
+def _first_of(small: DistilledSet, size: int) -> DistilledSet:
+    """A pruned set as it was at an earlier size."""
+    storage = Storage([Piece("pixels", {"images": small.images[:size]})])
+    learned = None if small.learned is None else small.learned[:size]
+    return replace(small, storage=storage, labels=small.labels[:size], learned=learned)
