@@ -34,6 +34,7 @@ _ON_THE_DEVICE = [
     f"distill {_BRIEF} --network hf:tiny --size 16 -o painted.safetensors",
     "distill data.npz --ipc 2 --no-check --method kmeans --set features=network -o picked.safetensors",
     "distill data.npz --bytes 4kB --protocol quick --steps 10 --no-check -o bytes.safetensors",
+    "prune data.npz --ipc 4 --soft-labels --network mlp --no-check -o pruned.csv",
     "evaluate plain.safetensors data.npz --network vgg --runs 1",
     "predict frepo.safetensors frepo.png --network vgg",
     "report plain.safetensors --data data.npz --network cnn --runs 1 --full-epochs 1 -o report.html",

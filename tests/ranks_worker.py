@@ -13,7 +13,7 @@ import boildown
 
 
 def made(output, counts=(30, 20, 25), steps=4, **options):
-    settings = {"width": 4, "precision": "float32", **options.pop("set", {})}
+    settings = {"precision": "float32", **options.pop("set", {})} | ({} if "network" in options else {"width": 4})
     options = options if "bytes" in options else {"ipc": 3} | options
     return boildown.distill(patterns(counts), output, steps=steps, check=False, set=settings, device="cpu", **options)
 

@@ -49,17 +49,19 @@ def page():
     )
     shared = set.intersection(*map(set, by_method.values())) & set.intersection(*map(set, by_form.values()))
     of_forms = set.union(*map(set, by_form.values())) - set.intersection(*map(set, by_form.values()))
-    groups = {"For every method": [one for name, one in by_method["frepo"].items() if name in shared]}
+    groups = {"For every method but paint": [one for name, one in by_method["frepo"].items() if name in shared]}
     groups |= {
         f"Method {k}": [one for name, one in own.items() if name not in shared | of_forms]
         for k, own in by_method.items()
     }
+    groups |= {"Method paint": list(settings(method="paint").values())}
+    groups |= {"For a selector": list(settings(method="herding").values())}
     groups |= {f"Form {k}": [one for name, one in own.items() if name in of_forms] for k, own in by_form.items()}
     parts += [
         "## Settings",
         "Pass these as `--set KEY=VALUE`. Defaults follow the data and the protocol. These are for ten",
     ]
-    parts[-1] += "\ncolour classes of 32 px, and those for every method are FRePo's."
+    parts[-1] += "\ncolour classes of 32 px, and those that methods share are FRePo's."
     for title, own in groups.items():
         rows = [(f"`{one['name']}`", shown(one["default"]), setting_help(one)) for one in own]
         parts += [f"### {title}", table(("Setting", "Default", "Meaning"), rows)] if rows else []

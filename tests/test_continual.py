@@ -1,4 +1,3 @@
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +6,7 @@ import torch
 from samples import class_folders, patterns, rng, task
 
 import boildown
+from boildown.api.planning import Request
 from boildown.apps.continual import class_stages, follow_order, only
 from boildown.core.hardware import Hardware
 from boildown.evaluation import scoring
@@ -27,10 +27,10 @@ def test_class_orders_are_the_published_ones():
     assert [len(stage) for stage in class_stages(5, 3, 1)] == [2, 2, 1]
 
 
-def test_only_stages_of_few_classes_change_the_recipe():
-    few, many = (replace(task(classes=count, protocol="quick"), growing=True) for count in (9, 10))
-    assert FRePo.fast(few).joint and FRePo.fast(few).anchor == 2 / 9
-    assert not (FRePo.fast(many).joint or FRePo.fast(many).anchor) and FRePo.fast(many).label_lr > 0
+def test_only_stages_of_few_classes_hold_the_memory_in_the_kernel():
+    request = Request.of(1, "frepo", {}, protocol="quick", growing=True)
+    few, many = (request.plan(boildown.read(patterns([5] * count))).settings for count in (9, 10))
+    assert few.joint and not many.joint and few.label_lr == many.label_lr == 0
 
 
 def test_the_anchor_by_hand():
@@ -43,7 +43,8 @@ def test_the_anchor_by_hand():
 @pytest.mark.parametrize(
     "options",
     [{}, {"set": {"joint": False}}, {"set": {"label_lr": 0.01}, "protocol": "quick"}]
-    + [{"method": method} for method in ("kip", "rfad", "dm", "herding")],
+    + [{"method": method} for method in ("kip", "rfad", "dm")]
+    + [{"method": "herding", "steps": None}],
 )
 def test_new_classes_join_a_saved_set_without_the_old_data(five, options):
     old = boildown.distill(

@@ -4,8 +4,6 @@ from dataclasses import replace
 
 import pytest
 import torch
-from boildown.engine.building import build
-from boildown.forms.rounded import Rounded
 from learning import BAR, fitted_accuracy, from_noise
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
@@ -34,7 +32,7 @@ def ready(toy, method, form, hardware):
     settings |= {"adversary_width": 4} if form == "haba" else {}
     request = Request.of(2, method, settings, form=form, device="cpu")
     plan = replace(request, hardware=hardware).plan(toy)
-    distiller = build(plan, plan.method, toy)
+    distiller = plan.maker.start(plan, toy, None).stepper
     if method == "mtt":
         distiller.method.experts = [torch.rand(3, sum(p.numel() for p in distiller.method.student.parameters())).detach]
     distiller.step(0.0)  # The first step may put constants on the device.
@@ -47,8 +45,8 @@ def test_a_step_never_waits_for_the_device(toy, method, form):
     with NoBlockingCopies():
         for _ in range(3):
             distiller.step(0.5)
-        if isinstance(distiller.form, Rounded):
-            distiller.form.unit = 0.1  # Choosing it reads the device, once in a run.
+        if distiller.codes.active:
+            distiller.codes.unit = 0.1  # Choosing it reads the device, once in a run.
         distiller.step(0.9)
     with pytest.raises((NotImplementedError, RuntimeError), match="meta"):
         distiller.read_losses()

@@ -33,6 +33,10 @@ DOCS = Path(__file__).parent.parent / "docs"
 
 def tiny_run(data, name, steps=2, settings=None, **options):
     settings = {"width": 8, **TINY[name], **(settings or {})}
+    if name == "kip" and (options.get("preset") == "paper" or settings.get("kernel") == "ntk"):
+        del settings["width"]  # That kernel has no network.
+    if options.get("ipc") == 1:
+        settings.pop("inner", None)  # A network then serves only one step.
     return boildown.distill(data, method=name, steps=steps, set=settings, check=False, **{"ipc": 2, **options})
 
 
@@ -231,8 +235,10 @@ def test_non_finite_values_never_reach_a_set(name, preset, hazard):
         "few features": {"width": 1},
     }.get(hazard, {})
     images = {"scaled": 100.0 * (images - 128.0), "duplicates": images[20 * labels]}.get(hazard, images)
+    options = {"preset": preset, "ipc": 10 if hazard == "few features" else 2}
+    options |= {"protocol": "quick"} if (name, preset, hazard) == ("frepo", "fast", "overflow") else {}  # plain clamps.
     try:
-        small = tiny_run((images, labels), name, 4, settings, preset=preset, ipc=10 if hazard == "few features" else 2)
+        small = tiny_run((images, labels), name, 4, settings, **options)
     except boildown.InputError as error:
         assert hazard in ("step", "overflow") and "image_lr" in str(error)
     else:

@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 import tiny_models
 import torch
-from boildown.engine.building import build
 from PIL import Image
 from samples import CPU, patterns, rng
 from sklearn.linear_model import LogisticRegression
@@ -47,8 +46,7 @@ def planned(data, method="frepo", settings=None, **options):
         ("kip", "fast", {}, "quick"),
         ("rfad", "paper", {}, "rfad"),
         ("dm", "fast", {}, "dc"),
-        ("frepo", "fast", {"label_lr": "0.01"}, "quick"),
-        ("frepo", "fast", {"whitening": "spectral"}, "quick"),
+        ("frepo", "fast", {"max_examples": "4"}, "plain"),
         ("frepo", "fast", {"whitening": "none", "clamp": True}, "plain"),
     ],
 )
@@ -76,12 +74,12 @@ def test_a_plain_set_gains_no_colour_that_its_source_lacks(kind):
 
 def test_methods_see_the_rounded_pixels_and_gradients_pass_through(toy):
     plan = planned(toy)
-    distiller = build(plan, plan.method, toy)
+    distiller = plan.maker.start(plan, toy, None).stepper
     x = distiller.synthetic().x
-    levels = 255 * distiller.form.unwhiten(x)
+    levels = 255 * distiller.codes.form.unwhiten(x)
     assert_close(levels, levels.round().clamp(0, 255), atol=1e-3, rtol=0)
-    assert not torch.allclose(x, distiller.form())
-    assert torch.equal(torch.autograd.grad(x.sum(), distiller.form.whitened)[0], torch.ones_like(x))
+    assert not torch.allclose(x, distiller.codes.form())
+    assert torch.equal(torch.autograd.grad(x.sum(), distiller.codes.form.whitened)[0], torch.ones_like(x))
 
 
 def test_the_check_fit_and_every_score_train_the_network_that_the_set_was_made_for(toy, monkeypatch, hurried):

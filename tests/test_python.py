@@ -58,6 +58,9 @@ def test_results_are_what_their_types_say(toy, hurried):
     write("new.png", encoded(patterns([1])[0][0]))
     for kind, value in [
         (Summary, small.summary),
+        (Summary, boildown.prune(toy, "kept.safetensors", keep=0.5, network="mlp").summary),
+        (results.Contents, boildown.inspect("kept.safetensors")),
+        (results.Report, boildown.report("kept.safetensors", "kept.html", data=toy)),
         (results.DryRun, boildown.distill(toy, dry_run=True, method="random", **options)),
         (results.Evaluation, boildown.evaluate(small, toy, runs=1, full_epochs=1)),
         (results.Audit, boildown.audit(small, toy)),
@@ -155,7 +158,8 @@ def test_whoever_watches_gets_the_verdict_once_unless_they_ask_for_quiet(toy, hu
 
 def test_everything_that_can_be_chosen_is_listed_with_help(command):
     listed = {kind: {one["name"] for one in some if one["help"]} for kind, some in boildown.choices().items()}
-    tables = {"methods": METHODS, "selectors": SELECTORS, "forms": FORMS, "protocols": PROTOCOLS, "samplers": SAMPLERS}
+    tables = {"methods": [*METHODS, "paint"], "selectors": [*SELECTORS, "grow"]}
+    tables |= {"forms": FORMS, "protocols": PROTOCOLS, "samplers": SAMPLERS}
     assert listed == {kind: set(table) for kind, table in tables.items()} | {"inits": INITS.keys() - SELECTORS.keys()}
     settings = command("choices", "settings", "--method", "dm", "--form", "tiles", "--json")["settings"]
     made = boildown.distill(patterns([9, 9]), ipc=1, method="dm", form="tiles", steps=0, check=False)

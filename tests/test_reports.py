@@ -97,7 +97,7 @@ def test_the_reported_command_makes_the_same_set(command, toy_file, options):
 
 def test_starts_are_made_again_but_never_show_a_training_image():
     data = boildown.read(patterns([60, 1], (8, 8)))
-    small = boildown.distill(data, ipc=2, steps=0, set={"clamp": False, "bits": 32}, check=False)
+    small = boildown.distill(data, ipc=2, steps=0, protocol="quick", set={"clamp": False, "bits": 32}, check=False)
     crowd, alone = starts_again(small, data.train)
     assert torch.allclose(crowd, small.images[:2], atol=1e-5) and not len(alone)
     assert starts_again(small, data.test) is None

@@ -79,7 +79,8 @@ def test_a_job_that_cannot_fit_is_refused_before_it_starts(toy, monkeypatch):
 
 @pytest.mark.parametrize("method", ["frepo", "mtt", "herding"])
 def test_a_dry_run_writes_nothing_and_knows_the_sizes(command, toy_file, method):
-    arguments = "distill", toy_file, "--method", method, "--ipc", 30, "--steps", 1, "--no-check"
+    arguments = "distill", toy_file, "--method", method, "--ipc", 30, "--no-check"
+    arguments += () if method == "herding" else ("--steps", 1)
     arguments += ("--set", "interval=1", "--set", "unroll=2") if method == "mtt" else ()
     predicted = command(*arguments, "--dry-run", "--json")
     assert os.listdir() == [toy_file] and "dry run" in command(*arguments, "--dry-run")
