@@ -13,18 +13,20 @@ from benchmarks import (
     ordinary,
     photos,
     private,
+    pruning,
     race,
     reading,
     scale,
     selection,
     step,
+    training,
     verdicts,
 )
 
 BENCHMARKS = ordinary.BENCHMARKS | verdicts.BENCHMARKS | reading.BENCHMARKS | methods.BENCHMARKS | selection.BENCHMARKS
 BENCHMARKS |= forms.BENCHMARKS | evaluation.BENCHMARKS | applications.BENCHMARKS | scale.BENCHMARKS
 BENCHMARKS |= step.BENCHMARKS | race.BENCHMARKS | lookalikes.BENCHMARKS | audits.BENCHMARKS | photos.BENCHMARKS
-BENCHMARKS |= private.BENCHMARKS | device.BENCHMARKS
+BENCHMARKS |= private.BENCHMARKS | device.BENCHMARKS | pruning.BENCHMARKS | training.BENCHMARKS
 
 parser = argparse.ArgumentParser(
     prog="python -m benchmarks",

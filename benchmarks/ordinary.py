@@ -12,6 +12,7 @@ from benchmarks import strangers
 from benchmarks.harness import command, percent, publish, yard
 from boildown.data.dataset import Data
 from boildown.sets.distilled import DistilledSet
+from boildown.sets.storage import Storage
 
 _SUBSETS = 2  # Random ones, for each network.
 
@@ -20,7 +21,7 @@ def _exported(small: DistilledSet, folder: Path) -> DistilledSet:
     """The set as its folder holds it."""
     boildown.export(small, folder)
     images, labels = strangers.read_folder(folder)
-    return replace(small, codes={"images": images}, labels=labels, learned=None)
+    return replace(small, storage=Storage.of_pixels(images), labels=labels, learned=None)
 
 
 def _plain(small: DistilledSet, data: Data, seed: int = 0) -> list[float]:

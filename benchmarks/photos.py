@@ -34,7 +34,7 @@ class Photos:
     def __init__(self, name: str, source: str, folder: Path, most: int | None = None) -> None:
         """With `most`, the real baselines get no more photos of a class than that."""
         self.name, self.source, self.folder, data = name, source, folder, boildown.read(source, size=224)
-        rng = torch.Generator().manual_seed(0)
+        self.classes, rng = data.classes, torch.Generator().manual_seed(0)
         kept = torch.cat([rows[torch.randperm(len(rows), generator=rng)[:most]] for rows in data.train.members])
         splits = data.train.subset(kept.sort().values), data.test
         self.train, self.test = ([Path(source, file) for file in split.part.files()] for split in splits)
@@ -56,8 +56,8 @@ class Photos:
         folder = self.folder / f"{self.name} {ipc}"
         if not folder.exists():
             boildown.export(self.made(ipc)["path"], folder)
-        files = sorted(folder.glob("**/*.png"))
-        return files, np.array([int(file.parent.name.partition("_")[0]) for file in files])
+        files, names = sorted(folder.glob("**/*.png")), json.loads((folder / "boildown_classes.json").read_text())
+        return files, np.array([self.classes.index(names[file.parent.name]) for file in files])
 
     def drawn(self, ipc: int, seed: int) -> np.ndarray:
         return np.concatenate(

@@ -77,7 +77,8 @@ def private_photos(options: Namespace, scratch: Path) -> None:
     for name, budget in (("Epsilon 3", ("--epsilon", 3)), ("No privacy", ())):
         path = scratch / f"{name}.safetensors"
         _distilled(options.flowers, path, "--protocol", "pretrained", "--ipc", 1, "--steps", 40, *budget)
-        results = command("evaluate", path, options.flowers, "--runs", 5, *["--no-baseline"] * (not budget))["results"]
+        baseline = "--baseline" if budget else "--no-baseline"
+        results = command("evaluate", path, options.flowers, "--runs", 5, baseline)["results"]
         rows.append((name, *(f"{100 * result['mean']:.1f}" for result in results)))
         if budget:
             header += [f"`{result['network']}`" for result in results]

@@ -62,7 +62,7 @@ def step(options: Namespace, scratch: Path) -> None:
             output = ("-o", scratch / "set.safetensors", "--overwrite", "--no-check")
             run = command("distill", options.fashion, *arguments, "--set", f"precision={precision}", *output, env=env)
             found = measured("-m", "benchmarks.step", options.fashion, precision, device, env=env)
-            name = f"boildown{held}" + ", held to float32" * (precision == "float32")
+            name = f"boildown{held}, held to float32" if precision == "float32" else f"boildown{held}"
             add(name, run["seconds_per_step"], plain["seconds"], run, found)
     header = ("One `paper` step", "Seconds", "Yards", "Peak GB", "GFLOP/s", "Peak GFLOP/s", "Cosine")
     publish("step", header, rows, device)

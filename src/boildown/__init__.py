@@ -1,4 +1,4 @@
-"""Distil a labelled image dataset into a tiny synthetic one that trains a network nearly as well."""
+"""Make a labelled image dataset smaller, and learn what that costs in accuracy."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

@@ -118,10 +118,9 @@ def _pipeline(small: DistilledSet, device: str) -> Callable[[Data, int], Distill
             "LiRA repeats the run that made the set, which it can do only for one run of a built-in method and "
             "network. Leave --lira out."
         )
-    options, settings = run.options(), dict(run.settings)
+    options, settings = run.options(), {key: run.settings[key] for key in run.changed}
     if run.time and not run.steps:  # A private set does not say how many it took.
         options["time"] = run.time
-        settings.pop("steps", None)
     elif run.method not in REAL_STARTS:  # A selector takes none.
         settings["steps"] = run.steps
     del options["seed"]

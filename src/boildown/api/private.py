@@ -22,7 +22,7 @@ from boildown.core.randomness import stream
 from boildown.core.task import Task
 from boildown.data import units
 from boildown.data.dataset import Data
-from boildown.data.generated import StandIn
+from boildown.data.generated import Surrogate
 from boildown.data.keeping import keep
 from boildown.data.options import undescribed
 from boildown.data.sizes import Size
@@ -97,7 +97,7 @@ class PrivateRun:
         # The clock starts again, or the set would show how long the real data took.
         started, origin = time.monotonic(), Origin.stored(released.origin)
         if task.protocol.backbone:
-            data = StandIn(blank.train.part, released.classes, released.release["means"])
+            data = Surrogate(blank.train.part, released.classes, released.release["means"])
         else:
             if released.images is None:
                 fit = partial(surrogate.fitted, released.release, effort(), stream(request.seed, "surrogate"))

@@ -101,7 +101,7 @@ def _tarred(path: str) -> Iterator[Member]:
             if member.islnk():  # tar stores a second name of one file as a hard link to the first.
                 member.size = tar.getmember(member.linkname).size
             plain = member.isfile() or member.islnk()
-            name = member.name + "/" * member.isdir()
+            name = f"{member.name}/" if member.isdir() else member.name
             yield name, member.size, partial(tar.extractfile, member) if plain else lambda: None
         # tarfile stops quietly at a cut between members; a whole archive ends with a block of zeros.
         tar.fileobj.seek(tar.offset)

@@ -11,7 +11,7 @@ from boildown.data.dataset import Data
 from boildown.data.spool import image_hash
 
 
-class StandIn(Data):
+class Surrogate(Data):
     """What a private run works on. No image in it is a real one."""
 
     def __init__(self, part: Part, classes: list[str], features: Tensor | None = None) -> None:

@@ -16,7 +16,7 @@ from boildown.core.files import remove_leftovers
 from boildown.core.world import ALONE, World
 
 _VERSION = 2
-RELEASE = "release"  # The kind of file in which a private run keeps what it has paid for.
+RELEASE = "release"  # The kind of file in which a private run keeps its noisy statistics.
 
 
 class Checkpoint:

@@ -127,16 +127,16 @@ class Pretrained(nn.Module):
             self.halves = False
         self.fingerprint = digest(_hash_of_values(model, missing), settings)
 
-    def frame(self, height: int, width: int, coarse: bool = False) -> Frame:
-        """What the model sees of a picture of this size. `coarse` halves its sides, if the model can take that."""
+    def frame(self, height: int, width: int, halved: bool = False) -> Frame:
+        """What the model sees of a picture of this size. `halved` halves its sides, if the model can take that."""
         if (height, width) not in self._frames:
             with _probing(self.name):
                 self._frames[height, width] = frame_for(self.preprocessing, height, width)
         frame = self._frames[height, width]
-        return frame.halved() if coarse and self.halves else frame
+        return frame.halved() if halved and self.halves else frame
 
-    def framed(self, images: Tensor, coarse: bool = False) -> Tensor:
-        return self.frame(images.shape[2], images.shape[3], coarse).cut(images, self.preprocessing.bicubic)
+    def framed(self, images: Tensor, halved: bool = False) -> Tensor:
+        return self.frame(images.shape[2], images.shape[3], halved).cut(images, self.preprocessing.bicubic)
 
     def forward(self, images: Tensor) -> Tensor:
         return self.describe(self.framed(images), textures=False)[0]

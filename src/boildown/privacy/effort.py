@@ -39,7 +39,7 @@ class Effort:
 
     def photos(self, describers: Sequence[Describer]) -> float:
         """How many photos the models can describe in that time."""
-        return math.inf if self.time is None else self.seconds / sum(map(pass_seconds, describers))
+        return math.inf if self.time is None else self.seconds / pass_seconds(*describers)
 
     def surrogate(self) -> tuple[int, int]:
         """Its images in each class, and its steps."""
@@ -49,7 +49,7 @@ class Effort:
     def forecast(self, images: int, describers: Sequence[Describer]) -> float:
         """Seconds for the release and the surrogate, at most."""
         if describers:
-            return min(self.seconds, images * sum(map(pass_seconds, describers)))
+            return min(self.seconds, images * pass_seconds(*describers))
         fitting = _FITTING_PASSES * self.task.classes * math.prod(self.surrogate())
         return (min(PROBES * images, self.passes) + fitting) * self._pass_seconds
 

@@ -103,7 +103,8 @@ class Curator:
             announce("Releasing", self.spent + share * start / len(chosen))
             index = chosen[start : start + _CHUNK]
             rows = clipped(statistic(self._inputs(index)).float()).cpu().double()
-            sums.index_add_(0, self._labels[index] * (not pooled), rows.mul_(self._weights[index, None]))
+            places = torch.zeros_like(index) if pooled else self._labels[index]
+            sums.index_add_(0, places, rows.mul_(self._weights[index, None]))
         return self._released(sums, share) / rate
 
     def _released(self, sums: Tensor, share: float) -> Tensor:

@@ -14,7 +14,7 @@ from boildown.core.progress import announce
 from boildown.core.protocol import to_levels
 from boildown.core.randomness import stream
 from boildown.core.task import Shape
-from boildown.data.generated import StandIn, as_part
+from boildown.data.generated import Surrogate, as_part
 from boildown.ops.likeness import CROWD
 from boildown.privacy.effort import Effort
 from boildown.privacy.mechanism import clipped
@@ -27,11 +27,11 @@ _TOGETHER = 200  # Images whose activations are kept at once, unless one class h
 _MOST_AUGMENTED_VALUES = 1 << 28
 
 
-def blank(shape: Shape, classes: list[str]) -> StandIn:
+def blank(shape: Shape, classes: list[str]) -> Surrogate:
     """The same noise in every class, and enough of it to plan a run on."""
     part = as_part(to_levels(clouds(shape, 2 * CROWD, stream(0, "blank")))[None, None].numpy())
     label, row = np.indices((len(classes), len(part))).reshape(2, -1)
-    return StandIn(replace(part.subset(row), labels=label), classes)
+    return Surrogate(replace(part.subset(row), labels=label), classes)
 
 
 def fitted(release: Release, effort: Effort, rng: Generator) -> Tensor:
@@ -65,14 +65,14 @@ def fitted(release: Release, effort: Effort, rng: Generator) -> Tensor:
     return to_levels(images.cpu())
 
 
-def augmented(levels: Tensor, classes: list[str], mirror: bool | None) -> StandIn:
+def augmented(levels: Tensor, classes: list[str], mirror: bool | None) -> Surrogate:
     """Each image is also shifted by a pixel each way, and mirrored if the classes allow it."""
     if mirror is None:
-        mirror = is_mirror_safe(StandIn(as_part(levels[:, None].numpy()), classes).train)
+        mirror = is_mirror_safe(Surrogate(as_part(levels[:, None].numpy()), classes).train)
     views = [levels, levels.flip(-1)] if mirror else [levels]
     if min(levels.shape[-2:]) >= 24 and 9 * len(views) * levels.numel() <= _MOST_AUGMENTED_VALUES:
         for axis in (-1, -2):
             side = levels.shape[axis]
             shifts = [(torch.arange(side) + shift).clamp(0, side - 1) for shift in (0, -1, 1)]
             views = [view.index_select(axis, shift) for shift in shifts for view in views]
-    return StandIn(as_part(torch.stack(views, dim=1).numpy()), classes)
+    return Surrogate(as_part(torch.stack(views, dim=1).numpy()), classes)

@@ -5,6 +5,7 @@ from dataclasses import MISSING, dataclass, fields
 from typing import Any
 
 from boildown.core.protocol import PROTOCOLS
+from boildown.inits import REAL_STARTS
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,8 @@ class RunRecord:
         """The options of `distill` that repeat the run, apart from its length and settings."""
         budget = "bytes" if self.bytes else "ipc"
         options = {name: getattr(self, name) for name in (budget, "method", "form", "preset", "seed")}
+        if self.protocol == "pretrained" and self.method not in REAL_STARTS:  # Its pictures are always painted.
+            options["method"] = "paint"
         if self.flip is not None:
             options["flip"] = self.flip
         if self.soft_labels:

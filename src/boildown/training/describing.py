@@ -54,17 +54,17 @@ class Describer:
             features, *textures = self.model.describe(framed)
         return [functional.normalize(features), *textures]
 
-    def is_cheaper(self, coarse: bool) -> bool:
+    def is_cheaper(self, halved: bool) -> bool:
         """A model that takes one size only does all its work at that."""
-        return coarse and self.model.halves
+        return halved and self.model.halves
 
     @torch.no_grad()
-    def sizes(self, coarse: bool) -> list[int]:
-        framed = torch.zeros(1, 3, *self.model.frame(1, 1, coarse).size, device=self.device)
+    def sizes(self, halved: bool) -> list[int]:
+        framed = torch.zeros(1, 3, *self.model.frame(1, 1, halved).size, device=self.device)
         return [part.shape[1] for part in self.parts(framed)]
 
-    def of(self, split: Split, index: Tensor, coarse: bool = False) -> Tensor:
-        return torch.cat([self.rows(split.images(some), coarse) for some in index.split(4 * self.chunk)])
+    def of(self, split: Split, index: Tensor, halved: bool = False) -> Tensor:
+        return torch.cat([self.rows(split.images(some), halved) for some in index.split(4 * self.chunk)])
 
     def features_of(self, split: Split, index: Tensor) -> Tensor:
         return torch.cat([self.features(split.images(some)) for some in index.split(4 * self.chunk)])
@@ -73,28 +73,28 @@ class Describer:
         return self.rows(images)[:, : self.model.features].contiguous()
 
     @torch.no_grad()
-    def rows(self, images: Tensor, coarse: bool = False) -> Tensor:
+    def rows(self, images: Tensor, halved: bool = False) -> Tensor:
         """Descriptions on the CPU. The cache knows a picture by its pixels, so samples and splits share it."""
-        images, coarse = images.cpu().contiguous(), self.is_cheaper(coarse)
+        images, halved = images.cpu().contiguous(), self.is_cheaper(halved)
         keys = [hashlib.sha256(image.numpy().data).digest() for image in images]
-        name = f"{digest(self.fingerprint, images.shape[1:], coarse)}.sqlite"
+        name = f"{digest(self.fingerprint, images.shape[1:], halved)}.sqlite"
         found: dict[bytes, bytes] = {}
         with suppress(*_NO_CACHE), _opened(name) as cache:
             for key in keys:
                 found.update(cache.execute("SELECT * FROM rows WHERE picture = ?", (key,)))
         if missing := [i for i, key in enumerate(keys) if key not in found]:
-            rows = torch.cat([self._computed(images[some], coarse) for some in torch.tensor(missing).split(self.chunk)])
+            rows = torch.cat([self._computed(images[some], halved) for some in torch.tensor(missing).split(self.chunk)])
             found |= (fresh := {keys[i]: row.numpy().tobytes() for i, row in zip(missing, rows, strict=True)})
             with suppress(*_NO_CACHE), _opened(name) as cache, cache:
                 cache.execute(_TABLE)
                 cache.executemany("INSERT OR IGNORE INTO rows VALUES (?, ?)", fresh.items())
         return torch.from_numpy(np.stack([np.frombuffer(found[key], np.float32) for key in keys]))
 
-    def _computed(self, images: Tensor, coarse: bool) -> Tensor:
+    def _computed(self, images: Tensor, halved: bool) -> Tensor:
         """A short chunk is filled up, as kernels for other batch sizes may round differently."""
         low, high = self.pixel_range
         filled = images[torch.arange(self.chunk) % len(images)].to(self.device)
-        return torch.cat(self.parts(self.model.framed((filled - low) / (high - low), coarse)), 1)[: len(images)].cpu()
+        return torch.cat(self.parts(self.model.framed((filled - low) / (high - low), halved)), 1)[: len(images)].cpu()
 
 
 @torch.no_grad()

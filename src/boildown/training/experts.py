@@ -53,7 +53,7 @@ class Experts:
         return [world.lead(partial(lambda i: own[i](), i), rank).detach for i, rank in turns]
 
     def rehearse(self, count: int) -> tuple[Expert, float, int]:
-        """Return a stand-in expert, and the seconds and bytes that the uncached ones among `count` will take."""
+        """Return a placeholder expert, and the seconds and bytes that the uncached ones among `count` will take."""
         brief = replace(self._sized, steps=_TRIAL_UPDATES, epochs=0)
         started, snapshots = time.monotonic(), _train(self.real, self.task, brief, 1, 0, math.inf)
         each = (time.monotonic() - started) / _TRIAL_UPDATES * self._sized.updates(len(self.real))

@@ -46,11 +46,13 @@ def check_classes(children: Mapping[str, set[str]], sizes: Counter[str]) -> list
 
 
 def _refusal(tops: list[str], cause: str) -> str:
-    example = json.dumps({top: top for top in tops[:2]}, ensure_ascii=False)[:-1] + ", ..." * (len(tops) > 2) + "}"
-    insist = (
-        f" If {first_few(tops, 2)} really are the classes, say so in a file {CLASS_NAMES_FILE} beside them: {example}."
-    )
-    return f"Read as class folders, this has the classes {first_few(tops)}, but {cause}{insist * (len(tops) > 1)}"
+    refusal = f"Read as class folders, this has the classes {first_few(tops)}, but {cause}"
+    if len(tops) < 2:
+        return refusal
+    example = json.dumps({top: top for top in tops[:2]}, ensure_ascii=False)
+    example = f"{example[:-1]}, ...}}" if len(tops) > 2 else example
+    remedy = f"say so in a file {CLASS_NAMES_FILE} beside them: {example}"
+    return f"{refusal} If {first_few(tops, 2)} really are the classes, {remedy}."
 
 
 def _may_be_classes(names: set[str]) -> bool:

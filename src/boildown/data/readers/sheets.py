@@ -74,7 +74,7 @@ class Sheet:
 
     def _csv(self) -> Iterator[Row]:
         previews = {}
-        for delimiter in " " * (self._suffix() == ".txt") + _DELIMITERS:
+        for delimiter in f" {_DELIMITERS}" if self._suffix() == ".txt" else _DELIMITERS:
             try:
                 previews[delimiter] = [cells for _, cells in islice(self._split(delimiter), _LOOKAHEAD)]
             except InputError:

@@ -41,7 +41,7 @@ class Aim(nn.Module):
     def take(self, rows: Tensor, mean: Tensor, variance: Tensor, centred: bool) -> None:
         """`mean` and `variance` are those of each value over the photos, with every class weighing the same."""
         self.rows.copy_(rows)
-        self.centre.copy_(mean[: self.sizes[0]] * centred)
+        self.centre.copy_(mean[: self.sizes[0]] if centred else torch.zeros(()))
         floor = 1e-4 * mean.square() + 1e-12  # Photos that are all the same have no variance.
         self.variances.copy_(torch.stack([part.sum() for part in variance.maximum(floor).split(self.sizes)]))
 

@@ -36,8 +36,8 @@ class Canvas(nn.Module):
     def begin(self, pictures: Tensor, rng: Generator) -> None:
         self.start.copy_(pictures.clamp(0.02, 0.98).logit())
         for layer in self.layers:
-            grainy = 4 < min(layer.shape[2:]) <= 64
-            layer.copy_(like(_GRAIN * grainy * torch.randn(layer.shape, generator=rng), layer))
+            grain = _GRAIN if 4 < min(layer.shape[2:]) <= 64 else 0.0
+            layer.copy_(like(grain * torch.randn(layer.shape, generator=rng), layer))
 
     def parameter_groups(self, lr: float) -> list[ParameterGroup]:
         """Models hardly see broad changes of light, or grain. At the full rate, both would drift until they showed."""

@@ -13,7 +13,7 @@ from boildown.core.files import digest
 from boildown.core.progress import clock
 from boildown.core.task import Task
 from boildown.data.dataset import Data
-from boildown.data.generated import StandIn
+from boildown.data.generated import Surrogate
 from boildown.engine.budget import Budget
 from boildown.engine.needs import for_painting
 from boildown.engine.painting.copies import find_suspects
@@ -96,7 +96,7 @@ class PaintingRun(Run):
         self.stepper = Painter(self.describers, task, plan.settings)
         if onto_colours := colour_projection(data.train):
             self.stepper.onto_colours = lambda x: (onto_colours(x * (high - low) + low) - low) / (high - low)
-        self.pass_seconds = world.lead(lambda: sum(map(pass_seconds, self.describers)))
+        self.pass_seconds = world.lead(lambda: pass_seconds(*self.describers))
         if not plan.choices.private:
             self.closing_seconds = self.pass_seconds * task.classes * max(task.ipc, self.describers[0].chunk)
 
@@ -117,7 +117,7 @@ class PaintingRun(Run):
         if steps < (least := _LEAST_STEPS * painter.batches):
             length = clock(1 + cost.studying + least * cost.step + self.closing_seconds)
             log.warning("The run is too short for pictures to form. Give it at least %d steps, or %s.", least, length)
-        if isinstance(self.data, StandIn) and self.data.features is not None:
+        if isinstance(self.data, Surrogate) and self.data.features is not None:
             study_means(painter, self.describers, self.data.features, centred)
         else:
             study(painter, self.describers, self.data.train, cost.photos, centred)
