@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.generated import idx_header
+from benchmarks.generated import idx_noise
 from benchmarks.harness import measured, publish
 
 _EAGER = "import boildown.cli.main as m, boildown.engine.schedule as s; s.CHECKPOINT_SECONDS = -1; m.main()"
@@ -76,7 +76,7 @@ def ranks(options: Namespace, scratch: Path) -> None:
     publish("ranks", ("One-thread ranks", "Seconds a step", "Speed"), table)
 
 
-def _with_private_peak(*arguments: object, cache: Path) -> dict:
+def with_private_peak(*arguments: object, cache: Path) -> dict:
     """Run a command, and watch the memory that is its own. Mapped files are left out: the system can drop them."""
     launch = ["env", f"BOILDOWN_CACHE={cache}", sys.executable, "-m", "boildown", *map(str, arguments), "--json"]
     peak = 0
@@ -90,16 +90,7 @@ def _with_private_peak(*arguments: object, cache: Path) -> dict:
 
 def large(options: Namespace, scratch: Path) -> None:
     """ImageNet's shapes on generated data, from a cold cache. Needs Linux, and 32 GB of disk."""
-    whole = scratch / "imagenet"
-    whole.mkdir()
-    generator, count = np.random.default_rng(0), 1_280_000
-    for name, shape in (("images-idx4", (count, 64, 64, 3)), ("labels-idx1", (count,))):
-        with (whole / f"train-{name}-ubyte").open("wb") as file:
-            file.write(idx_header(shape, "u1" if shape[1:] else ">i4"))
-            for start in range(0, count, 10_000):
-                labels = (np.arange(start, start + 10_000) % 1000).astype(">i4")
-                file.write(generator.bytes(10_000 * 64 * 64 * 3) if shape[1:] else labels.tobytes())
-    cases = [("1,280,000 of 64 px", 1000, 2, whole)]
+    cases = [("1,280,000 of 64 px", 1000, 2, idx_noise(scratch / "imagenet", 1_280_000, 64, 1000))]
     cases += [
         (f"500 of {side} px", 10, 10, _noise(scratch / f"{side}.npz", 500, 10, (side, side, 3))) for side in (128, 224)
     ]
@@ -107,7 +98,7 @@ def large(options: Namespace, scratch: Path) -> None:
     for name, classes, ipc, data in cases:
         output = scratch / f"{name}.safetensors"
         choices = "--ipc", ipc, "--steps", 3, "--protocol", "quick", "--no-check"
-        run = _with_private_peak("distill", data, *choices, "-o", output, cache=scratch)
+        run = with_private_peak("distill", data, *choices, "-o", output, cache=scratch)
         rows.append(
             (name, classes, ipc, f"{run['seconds']:.0f}", f"{run['seconds_per_step']:.1f}", f"{run['private_gib']:.1f}")
         )

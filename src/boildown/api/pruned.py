@@ -44,8 +44,9 @@ def checked(small: DistilledSet, data: Data, task: Task, teacher: Teacher, ceili
     scores, size = SizeScores(data, small.protocol, task.hardware, task.seed, task.factories), len(small)
     soft = None if small.soft_labels is None else SoftLabels(teacher.fingerprint, teacher.soft_labels)
     random: list[tuple[int, SoftLabels | None]] = [(size, None), (min(2 * size, len(data.train)), None)]
-    accuracy, hard, *others = scores.of([small], [*random, (size, soft)] if soft else random)
-    full = scores.full(train=ceiling or teacher.learners.are_heads)
+    random += [(size, soft)] if soft else []
+    accuracy, hard, *others = scores.of([small], random, ceiling or teacher.learners.are_heads)
+    full = scores.known_full()
     curve = scores.random_until(size, accuracy, full)
     return {
         "protocol": small.protocol.name,

@@ -89,4 +89,4 @@ def _by_size(small: DistilledSet, data: Data, network: Any, seed: int, device: s
     names, factories = resolve_networks(network)
     protocol = small.protocol.with_network(names[0], named("plain", small.sizes)) if names else small.protocol
     scores = SizeScores(data, protocol, Hardware.detect(device), seed, factories)
-    return {"sizes": scores.as_it_grew(small), "sizes_full": scores.full(train=ceiling)}
+    return {"sizes": scores.as_it_grew(small, ceiling), "sizes_full": scores.known_full()}

@@ -96,13 +96,13 @@ class Scorer:
 
     def score_full(self, protocol: Protocol, epochs: int | None = None) -> dict[str, Any]:
         """The ceiling: one network trained on all the data, with its own head."""
-        recipe = (run := self._run_on_all(protocol, epochs)).protocol.recipe
+        recipe = (run := self.run_on_all(protocol, epochs)).protocol.recipe
         passes = recipe.epochs or round(recipe.updates(run.size) * min(1, recipe.batch / run.size))
         return self.score([run]) | {"epochs": passes}
 
     def known_full(self, protocol: Protocol) -> dict[str, Any] | None:
         """The default ceiling, if it has been trained before."""
-        run = self._run_on_all(protocol, None)
+        run = self.run_on_all(protocol)
         return self.score_full(protocol) if self.hardware.world.lead(lambda: self._known(run) is not None) else None
 
     def runs_on_set(self, small: DistilledSet, protocol: Protocol, count: int) -> list[Run]:
@@ -175,10 +175,10 @@ class Scorer:
 
     def inputs(self, split: Split) -> Iterator[Tensor]:
         """A whole split as networks see it, in chunks."""
-        rows = torch.arange(len(split)).split(max(1, (1 << 22) // math.prod(split.shape)))
+        rows = torch.arange(len(split)).split(self.preparation.rows_at_once(split))
         return map(self.preparation.inputs_of(split), rows)
 
-    def _run_on_all(self, protocol: Protocol, epochs: int | None) -> Run:
+    def run_on_all(self, protocol: Protocol, epochs: int | None = None) -> Run:
         """By default, the protocol's own training, unless its length was set with small sets alone in mind.
 
         Its seed is fixed, so that every set from this data shares it.

@@ -35,32 +35,38 @@ class SizeScores:
         self.draws = _HEAD_DRAWS if protocol.backbone else 1
 
     def of(
-        self, sets: Sequence[DistilledSet] = (), random: Sequence[tuple[int, SoftLabels | None]] = ()
+        self,
+        sets: Sequence[DistilledSet] = (),
+        random: Sequence[tuple[int, SoftLabels | None]] = (),
+        ceiling: bool = False,
     ) -> list[float]:
-        """The accuracy of each set, and then of random subsets of each size and kind of labels. They train at once."""
+        """The accuracy of each set, and then of random subsets of each size and kind of labels.
+
+        They train at once, beside a network on all the data if `ceiling` is set. `known_full` then gives that.
+        """
         found = []
         for scorer, protocol in zip(self.scorers, self.protocols, strict=True):
             runs: list[list[Run]] = [scorer.runs_on_set(small, protocol, 1) for small in sets]
             for size, soft in random:
                 subsets = [self._random(size, number) for number in range(self.draws)]
                 runs.append(scorer.runs_on_real(subsets, protocol, f"{size:,} random images", soft=soft))
-            scorer.answers(sorted((run for some in runs for run in some), key=lambda run: -run.size))
+            waiting = [run for some in runs for run in some] + ([scorer.run_on_all(protocol)] if ceiling else [])
+            scorer.answers(sorted(waiting, key=lambda run: -run.size))
             found.append([scorer.score(some) for some in runs])
         return [pooled(scores)[self.measure] for scores in zip(*found, strict=True)]
 
-    def full(self, train: bool) -> float | None:
-        """Of all the data. Unless it may `train`, only if that is known already."""
-        pairs = zip(self.scorers, self.protocols, strict=True)
-        scores: list[Any] = [scorer.score_full(one) if train else scorer.known_full(one) for scorer, one in pairs]
+    def known_full(self) -> float | None:
+        """The accuracy of all the data, if a network has been trained on it."""
+        scores: list[Any] = [scorer.known_full(one) for scorer, one in zip(self.scorers, self.protocols, strict=True)]
         return pooled(scores)[self.measure] if all(scores) else None
 
-    def as_it_grew(self, small: DistilledSet) -> list[dict[str, Any]]:
+    def as_it_grew(self, small: DistilledSet, ceiling: bool) -> list[dict[str, Any]]:
         """A pruned set at a few of its earlier sizes, each at most half the next, beside as many random images."""
         sizes = [len(small)]
         for size in reversed(small.made_with["pruning"]["sizes"]):
             if 2 * size <= sizes[0] and len(sizes) < _MOST_STAGES:
                 sizes.insert(0, size)
-        found = self.of([_first_of(small, size) for size in sizes], [(size, None) for size in sizes])
+        found = self.of([_first_of(small, size) for size in sizes], [(size, None) for size in sizes], ceiling)
         rows = zip(sizes, found, found[len(sizes) :], strict=False)
         return [{"examples": size, "accuracy": ours, "random": random} for size, ours, random in rows]
 

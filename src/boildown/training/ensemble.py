@@ -1,6 +1,5 @@
 """The learners that judge real images: a small network on pixels, or a linear head on each pretrained model."""
 
-import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -17,8 +16,6 @@ from boildown.training.model import Model, train_model
 from boildown.training.preparation import Lookup, Preparation, prepare
 from boildown.training.statistics import fit_whitening
 
-_CHUNK_VALUES = 1 << 21
-
 
 @dataclass(frozen=True)
 class Inputs:
@@ -26,9 +23,10 @@ class Inputs:
 
     split: Split
     lookups: Sequence[Lookup]
+    rows_at_once: int
 
     def chunks(self, rows: Tensor) -> Iterator[list[Tensor]]:
-        for some in rows.split(max(1, _CHUNK_VALUES // math.prod(self.split.shape))):
+        for some in rows.split(self.rows_at_once):
             yield [lookup(some) for lookup in self.lookups]
 
 
@@ -87,7 +85,8 @@ class Learners:
 
     def inputs(self, split: Split) -> Inputs:
         lookups = [preparation.inputs_of(split) for preparation in self.preparations]
-        return Inputs(split, [_Remembered(lookup) for lookup in lookups] if self.are_heads else lookups)
+        lookups = [_Remembered(lookup) for lookup in lookups] if self.are_heads else lookups
+        return Inputs(split, lookups, self.preparations[0].rows_at_once(split))
 
     def prepared(self, images: Tensor) -> list[Tensor]:
         return [preparation(images.to(preparation.device)) for preparation in self.preparations]

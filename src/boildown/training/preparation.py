@@ -1,6 +1,7 @@
 """What stands between pixels and a network. The protocol chooses it, and nothing else needs to know which it is."""
 
 import copy
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import final
@@ -20,6 +21,7 @@ from boildown.ops.whitening import Whitening
 from boildown.training.describing import Describer, load_backbone
 
 Lookup = Callable[[Tensor], Tensor]  # From indices to rows on the device.
+_CHUNK_VALUES = 1 << 22
 _CHUNK = 32
 _RESIDENT_SHARE = 0.25  # Of a GPU's free memory.
 
@@ -37,6 +39,10 @@ class Preparation(nn.Module, ABC):
 
     @abstractmethod
     def inputs_of(self, split: Split) -> Lookup: ...
+
+    def rows_at_once(self, split: Split) -> int:
+        """How many to ask `inputs_of` for."""
+        return max(1, _CHUNK_VALUES // math.prod(split.shape))
 
 
 @final
@@ -78,6 +84,9 @@ class Backbone(Preparation):
             return torch.cat(found)
 
         return features
+
+    def rows_at_once(self, split: Split) -> int:
+        return _CHUNK_VALUES // self.model.features
 
 
 def prepare(
