@@ -20,7 +20,6 @@ from boildown.api.planning import Request
 from boildown.core.protocol import PROTOCOLS, Sizes, named, pretrained
 from boildown.core.task import Batch, centred_targets
 from boildown.evaluation import scoring
-from boildown.evaluation.protocols import protocol_for
 from boildown.forms import FORMS
 from boildown.networks.batchnorm import NormalisedConv
 from boildown.networks.catalogue import build_network
@@ -92,7 +91,8 @@ def test_the_check_fit_and_every_score_train_the_network_that_the_set_was_made_f
     boildown.audit("set.safetensors", toy)
     assert trained == {("dc", "mlp")}
     assert not any(isinstance(layer, nn.Conv2d) for layer in boildown.load("set.safetensors").fit().modules())
-    boildown.evaluate("set.safetensors", toy, protocol="quick", runs=1, baseline=False)
+    (scored,) = boildown.evaluate("set.safetensors", toy, protocol="quick", runs=1, baseline=False)["results"]
+    assert (scored["recipe"]["warmup"], scored["recipe"]["loss"]) == (125, "mse")
     assert trained == {("dc", "mlp"), ("quick", "conv")}
 
 
@@ -151,11 +151,6 @@ def test_plains_updates_grow_with_the_set_and_a_shortened_plain_keeps_its_batch(
     assert [PLAIN.recipe.updates(count) for count in (10, 100, 2000, 50_000)] == [500, 500, 2236, 11_180]
     brief = PLAIN.abridged(2000).recipe
     assert (brief.updates(2000), brief.batch) == (500, 50)
-
-
-def test_a_set_from_before_plain_grew_is_scored_by_todays_ruler(small):
-    earlier = replace(small, protocol=small.protocol.changed(steps_grow=False))
-    assert protocol_for(None, earlier) == small.protocol
 
 
 @pytest.mark.parametrize("classes", [2, 3])

@@ -12,6 +12,7 @@ from scipy.special import ndtri
 
 import boildown
 from boildown.api import assessing
+from boildown.core.protocol import Sizes, named
 from boildown.core.verdict import Spread, judge, margin
 from boildown.evaluation import scores
 from boildown.evaluation.scoring import Scorer
@@ -65,7 +66,7 @@ class SimulatedScorer:
 
 def simulated_outcome(scorer):
     """The two looks that a linear head gets."""
-    for draws in (5, assessing._MORE_HEAD_DRAWS):
+    for draws in (5, named("pretrained", Sizes(3, 2, 1)).scoring.more_draws):
         runs = scorer.answers([("set", 0)]), scorer.answers([("random", i) for i in range(draws)])
         ours, random = (scores.summarise(some, scorer.test) for some in runs)
         ours["paired_variance"] = scores.paired_variance(*runs, scorer.test)

@@ -1,9 +1,8 @@
 """Score a set beside its baselines, and judge it. `evaluate`, `report` and the closing check all come here."""
 
-import logging
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from itertools import groupby
 from typing import Any
 
@@ -12,43 +11,21 @@ from torch import Tensor
 
 from boildown.core.files import digest
 from boildown.core.hardware import Hardware
-from boildown.core.protocol import BACKBONES, WITNESSES, Protocol, is_backbone
+from boildown.core.protocol import Protocol
 from boildown.core.task import NetworkFactory, Task
 from boildown.core.verdict import Spread
 from boildown.data.dataset import Data
 from boildown.engine.starts import Starts
 from boildown.evaluation.figures import figures_of, full_verdict
+from boildown.evaluation.protocols import judged_networks, selectors_protocol
 from boildown.evaluation.scores import draws_beaten, judge_runs, paired_variance, pooled, spread_of
 from boildown.evaluation.scoring import Run, Scorer, SoftLabels, real_sizes
-from boildown.networks.hub import Unavailable
-from boildown.networks.pretrained import is_from_folder, require
 from boildown.sets.distilled import DistilledSet
 from boildown.training.teacher import Teacher
 
-log = logging.getLogger(__name__)
 _LEAST_DEGREES = 3  # Of freedom, for measuring the spread of random subsets.
 _BRIEF_UPDATES = 50  # For the further draws that supply them.
-# Over all networks, at a second look: draws, draws for linear heads, and the closing check's runs on the set.
-_MORE_DRAWS, _MORE_HEAD_DRAWS, _MORE_RUNS = 18, 30, 4
-
-
-def scored_networks(protocol: Protocol) -> list[Protocol]:
-    """A protocol's own, and for pretrained models one more. Someone who gave only folders gets no download."""
-    names = protocol.recipe.networks
-    if protocol.name != "pretrained" or all(map(is_from_folder, names)):
-        return protocol.each_network()
-    for witness in [name for name in WITNESSES if name not in names][:1]:
-        try:
-            require(witness)
-            protocol = protocol.changed(network=",".join([*names, witness]))
-        except Unavailable as error:
-            log.warning("The set is scored only on models that it was made with, which flatters it. %s", error)
-    return protocol.each_network()
-
-
-def _selector(protocol: Protocol) -> str:
-    """On pixels, herding's picks train networks worse than random ones do."""
-    return "herding" if protocol.backbone else "kmeans"
+_MORE_RUNS = 4  # On the set, over all networks, when the closing check is in doubt.
 
 
 @dataclass(frozen=True)
@@ -82,8 +59,8 @@ class Assessment:
         contests, soft = self._contests(protocols, bool(draws)), self._soft_labels(protocols[0]) if draws else None
         found = self._look(contests, soft, runs, [draws] * len(contests), full_epochs)
         if draws and self._more_could_settle(found, protocols[0]):
-            judged, heads = found["overall"]["networks"], protocols[0].backbone
-            more = max(draws, math.ceil((_MORE_HEAD_DRAWS if heads else _MORE_DRAWS) / len(judged)))
+            judged, heads = found["overall"]["networks"], protocols[0].is_solved
+            more = max(draws, math.ceil(protocols[0].scoring.more_draws / len(judged)))
             each = [more if protocol.recipe.network in judged else draws for protocol in protocols]
             runs = math.ceil(_MORE_RUNS / len(judged)) if self.thrifty and not heads else runs
             found = self._look(contests, soft, runs, each, full_epochs)
@@ -102,10 +79,10 @@ class Assessment:
         for protocol in protocols:
             if protocol.backbone not in scorers:
                 scorers[protocol.backbone] = Scorer.of(self.data, protocol, self.hardware, self.seed, self.factories)
-            scorer, guide = scorers[protocol.backbone], self._guide(protocol, protocols)
+            scorer, guide = scorers[protocol.backbone], selectors_protocol(protocol, protocols, self.small.protocol)
             if baseline and guide.backbone not in selections:
                 selections[guide.backbone] = self._picks(scorer, guide)
-            picks = None if self.thrifty and contests and not protocol.backbone else selections.get(guide.backbone)
+            picks = None if self.thrifty and contests and not protocol.is_solved else selections.get(guide.backbone)
             contests.append(_Contest(protocol, scorer, picks))
         return contests
 
@@ -130,7 +107,7 @@ class Assessment:
             "set": scorer.runs_on_set(small, protocol, runs),
             "random": scorer.runs_on_random(small, protocol, draws, soft),
             "hard_random": scorer.runs_on_random(small, protocol, draws) if soft else [],
-            "selector": scorer.runs_on_real(picks, protocol, f"picks of {_selector(protocol)}", small, soft),
+            "selector": scorer.runs_on_real(picks, protocol, f"picks of {protocol.scoring.selector}", small, soft),
         }
 
     def _look(
@@ -151,10 +128,11 @@ class Assessment:
         for contest, kinds in plans:
             scorer, protocol = contest.scorer, contest.protocol
             result: dict[str, Any] = {"network": protocol.recipe.network, "protocol": protocol.name}
+            result["recipe"] = asdict(protocol.recipe)
             result |= scorer.score_set(self.small, protocol, runs)
             result |= {kind: scorer.score(some) if some else None for kind, some in kinds.items() if kind != "set"}
             results.append(result | self._ranking(contest, result, full_epochs if full_epochs or not results else 0))
-        names = self._judged_networks([result["network"] for result in results])
+        names = judged_networks(self.small.protocol, [result["network"] for result in results])
         judged = [result for result in results if result["network"] in names]
         overall = pooled(judged) | {"networks": names, "first": results[0]["mean"]}
         found = {"results": results, "test_images": len(self.data.test), "overall": overall}
@@ -166,14 +144,7 @@ class Assessment:
             for kind in ("set", "random")
         )
         overall["paired_variance"] = paired_variance(ours, random, self.data.test)
-        return found | self._verdict(results, judged, overall, plans[0][0])
-
-    def _judged_networks(self, scored: list[str]) -> list[str]:
-        """Whoever named a model will use that one, so the verdict leaves out the one that was added to it."""
-        recipe = self.small.protocol.recipe
-        named = [name for name in scored if name in recipe.networks]
-        added = [name for name in scored if name not in named]
-        return named if named and recipe.network != BACKBONES and set(added) <= set(WITNESSES) else scored
+        return found | self._verdict(results, judged, overall, [contest for contest, _ in plans])
 
     def _ranking(self, contest: _Contest, score: Mapping[str, Any], epochs: int | None) -> dict[str, Any]:
         """The ceiling, the share of it that is kept, and DD-Ranking's two measures."""
@@ -189,13 +160,6 @@ class Assessment:
             "hard_label_recovery": full["mean"] - hard["mean"] if full and hard else None,
         }
 
-    def _guide(self, protocol: Protocol, protocols: Sequence[Protocol]) -> Protocol:
-        """Whose features the selector compares. Like the set, it gets the models that the set was made with."""
-        own = [
-            one.backbone for one in protocols if one.backbone and one.backbone in self.small.protocol.recipe.networks
-        ]
-        return protocol.changed(network=",".join(own)) if protocol.backbone and own else protocol
-
     def _picks(self, scorer: Scorer, protocol: Protocol) -> Tensor:
         """What the selector would pick for the same storage."""
         train, sizes = self.data.train, real_sizes(self.small)
@@ -208,26 +172,29 @@ class Assessment:
             self.seed,
             dict(self.factories),
         )
-        features = "network" if protocol.backbone else "pixels"
-        starts = Starts(train, task, scorer.preparation.space, scorer.preparation, features)
-        picks = starts.selected(_selector(protocol), max(sizes)).indices
+        starts = Starts(train, task, scorer.preparation.space, scorer.preparation, protocol.scoring.features)
+        picks = starts.selected(protocol.scoring.selector, max(sizes)).indices
         return torch.cat([picks[train.labels[picks] == c][:size] for c, size in enumerate(sizes)])
 
     def _verdict(
-        self, results: list[dict[str, Any]], judged: list[dict[str, Any]], overall: dict[str, Any], first: _Contest
+        self,
+        results: list[dict[str, Any]],
+        judged: list[dict[str, Any]],
+        overall: dict[str, Any],
+        contests: list[_Contest],
     ) -> dict[str, Any]:
+        first = contests[0]
         small, test, repeats = self.small, self.data.test, [result["random"] for result in judged]
         picked = [result for result in judged if result["selector"]]
         selector = pooled([result["selector"] for result in picked])
-        selector |= {"name": _selector(first.protocol), "networks": [result["network"] for result in picked]}
+        selector |= {"name": first.protocol.scoring.selector, "networks": [result["network"] for result in picked]}
         overall = overall | {"random": pooled(repeats), "selector": selector}
         overall["hard_random"] = judged[0]["hard_random"] and pooled([result["hard_random"] for result in judged])
         overall["beaten"] = sum(draws_beaten(result, result["random"], test) for result in judged)
         if (lacking := _LEAST_DEGREES - int(spread_of(repeats, test).degrees)) > 0:
             brief = first.protocol.abridged(len(small)).shortened(_BRIEF_UPDATES, len(small))
             repeats = [*repeats, first.scorer.score_random(small, brief, 1 + lacking)]
-        # A linear head has no luck of its own.
-        own = Spread(0.0) if all(is_backbone(result["network"]) for result in judged) else spread_of(judged, test)
+        own = Spread(0.0) if all(contest.protocol.is_solved for contest in contests) else spread_of(judged, test)
         found = judge_runs(overall, overall["random"], repeats, test, own=own)
         figures = figures_of(results, judged, test, private=bool(small.privacy))
         verdict = full_verdict(found["verdict"], figures, overall["networks"], selector["name"], small.protocol)

@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from boildown.api.assessing import Assessment, scored_networks
+from boildown.api.assessing import Assessment
 from boildown.core.errors import InputError
 from boildown.core.protocol import Protocol
 from boildown.core.task import Task
 from boildown.data.dataset import Data
 from boildown.engine.run import Outcome
 from boildown.evaluation.pairing import MOST_OVERLAP, check_overlap
+from boildown.evaluation.protocols import scored_networks
 from boildown.evaluation.scores import answers_of, summarise
 from boildown.sets.distilled import DistilledSet
 from boildown.training.teacher import Teacher
 
 log = logging.getLogger(__name__)
-_TEST_IMAGES, _TEST_PHOTOS = (2000, 20), (300, 4)  # The most in all, unless that leaves fewer than this for a class.
 _PLAIN_UPDATES = 200  # `plain` has learned a small set by then. The other protocols need all of their schedule.
 _CHEAP_PIXELS, _CHEAP_DRAWS = 16 * 16, 5  # Images this small get this many random subsets, as a linear head does.
 
@@ -35,7 +35,7 @@ def check_outcome(outcome: Outcome, data: Data, task: Task, teacher: Teacher | N
     if not len(data.test):
         log.warning("There is no check, as the classes have too few different pictures to hold any out.")
         return None
-    most, least = _TEST_PHOTOS if task.protocol.backbone else _TEST_IMAGES
+    most, least = task.protocol.scoring.check_images, task.protocol.scoring.least_check_images
     test = data.test.subset(data.test.spread(max(most, least * task.classes)))
     small, data = outcome.small, Data(replace(data.corpus, parts={"train": data.train.part, "test": test.part}))
     try:
@@ -45,7 +45,7 @@ def check_outcome(outcome: Outcome, data: Data, task: Task, teacher: Teacher | N
         return None
     protocol = _affordable(small)
     networks = scored_networks(protocol)
-    cheap = protocol.backbone or math.prod(small.shape[1:]) <= _CHEAP_PIXELS
+    cheap = protocol.is_solved or math.prod(small.shape[1:]) <= _CHEAP_PIXELS
     draws = math.ceil(_CHEAP_DRAWS / len(networks)) if cheap else 1
     assessment = Assessment(small, data, task.hardware, task.seed, task.factories, thrifty=True, teacher=teacher)
     found = assessment.of(networks, 1, draws)

@@ -58,11 +58,11 @@ def evaluate(
     runs, seed = require_whole("runs", runs, 1), require_whole("seed", seed, 0)
     full_epochs = None if full_epochs is None else require_whole("full_epochs", full_epochs, 0)
 
-    from boildown.api.assessing import Assessment, scored_networks
+    from boildown.api.assessing import Assessment
     from boildown.core.hardware import Hardware
     from boildown.core.protocol import named
     from boildown.evaluation.pairing import data_for
-    from boildown.evaluation.protocols import protocol_for
+    from boildown.evaluation.protocols import protocol_for, scored_networks
     from boildown.networks.catalogue import resolve_networks
     from boildown.sets import imports
     from boildown.sets.distilled import DistilledSet, as_set

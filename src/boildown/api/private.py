@@ -78,25 +78,26 @@ class PrivateRun:
         known: Any = real or kept
         # Planning on noise finds bad options before anything is spent.
         blank = surrogate.blank(tuple(known.shape), known.classes)
-        task = request.plan(blank).task
+        plan = request.plan(blank)
+        task, models = plan.task, plan.maker.models(plan.task)
         effort = partial(Effort, task, request.choices.settings.get("steps"), request.choices.seconds)
         privacy = {
             "epsilon": self.epsilon,
             "delta": self.delta,
             "unit": kept.unit if kept else units.unit_name(known.corpus),
         }
-        if kept and kept.backbones != _backbones(task):
+        if kept and kept.backbones != models:
             raise self._differs("the pretrained models")
         if dry_run:
-            skipped = 0.0 if kept else lead(lambda: self._forecast(known, effort()))
+            skipped = 0.0 if kept else lead(lambda: self._forecast(known, effort(), models))
             return Source(blank, started - skipped, privacy=privacy, origin=Origin([], None))
         if kept:
             log.info("Carrying on from the release that was made before, which spends nothing more.")
-        released = kept or lead(lambda: self._keep(self._released(known, effort())))
+        released = kept or lead(lambda: self._keep(self._released(known, effort(), models)))
 
         # The clock starts again, or the set would show how long the real data took.
         started, origin = time.monotonic(), Origin.stored(released.origin)
-        if task.protocol.backbone:
+        if models:
             data = Surrogate(blank.train.part, released.classes, released.release["means"])
         else:
             if released.images is None:
@@ -114,12 +115,10 @@ class PrivateRun:
             return None
         return Data(units.without_lookalikes(real.corpus))
 
-    def _released(self, real: Data, effort: Effort) -> Released:
-        train, task, describers, unit = real.train, effort.task, _describers(effort.task), units.unit_name(real.corpus)
-        inputs, members = (
-            partial(train.images, device=task.hardware.device),
-            torch.from_numpy(units.units_of(train.part)),
-        )
+    def _released(self, real: Data, effort: Effort, models: str | None) -> Released:
+        train, task, unit = real.train, effort.task, units.unit_name(real.corpus)
+        inputs, describers = partial(train.images, device=task.hardware.device), _describers(task, models)
+        members = torch.from_numpy(units.units_of(train.part))
         curator = Curator(inputs, train.labels, members, task.classes, noise_multiplier(self.epsilon, self.delta))
         if describers:
             release = releases.of_photos(curator, describers, effort.photos(describers))
@@ -129,10 +128,10 @@ class PrivateRun:
         advise(release["counts"].tolist(), real.classes, unit, self.epsilon, self.delta, length)
         origin = Origin.anonymous(real)
         keep(_receipt(origin, real), np.zeros(0))
-        return Released(real.classes, list(real.shape), unit, _backbones(task), asdict(origin), release)
+        return Released(real.classes, list(real.shape), unit, models, asdict(origin), release)
 
-    def _forecast(self, real: Data, effort: Effort) -> float:
-        describers = _describers(effort.task)
+    def _forecast(self, real: Data, effort: Effort, models: str | None) -> float:
+        describers = _describers(effort.task, models)
         state_need(
             units.unit_name(real.corpus), self.epsilon, self.delta, releases.noise_length(real.shape, describers)
         )
@@ -172,9 +171,5 @@ def _receipt(origin: Origin, real: Data) -> Path:
     return cache_folder("origins") / f"{digest(origin.fingerprints, data)}.npy"
 
 
-def _describers(task: Task) -> list[Describer]:
-    return Describer.all_for(task, (0.0, 1.0)) if task.protocol.backbone else []
-
-
-def _backbones(task: Task) -> str | None:
-    return task.protocol.backbone and task.protocol.recipe.network
+def _describers(task: Task, models: str | None) -> list[Describer]:
+    return Describer.all_for(task, (0.0, 1.0)) if models else []

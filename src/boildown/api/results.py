@@ -10,25 +10,26 @@ Setting = bool | int | float | str
 
 
 class _Shown(dict[str, Any]):
-    """A dict that shows its verdict and plain values, and only the size of its tables."""
+    """A dict that shows its verdict and plain values, and only the size of its long tables."""
 
     kind = ""
 
     def __repr__(self) -> str:
-        return f"{self.kind}({', '.join(f'{key}={_brief(value)}' for key, value in self.items())})"
+        room = max(100, 1000 // max(1, len(self)))
+        return f"{self.kind}({', '.join(f'{key}={_brief(value, room)}' for key, value in self.items())})"
 
     def _repr_pretty_(self, printer: Any, _: bool) -> None:
         printer.text(repr(self))
 
 
-def _brief(value: Any) -> str:
+def _brief(value: Any, room: int) -> str:
     if isinstance(value, float):
         return f"{value:.4g}"
     if isinstance(value, dict) and "mean" in value:
         return f"{{'mean': {value['mean']:.4g}, ...}}"
     if isinstance(value, _Shown):
         return f"{value.kind}(outcome={value.get('outcome')!r}, ...)"
-    if isinstance(value, dict | list) and len(repr(value)) > 100:
+    if isinstance(value, dict | list) and len(repr(value)) > room:
         return f"<{type(value).__name__} of {len(value)}>"
     return repr(value)
 
@@ -56,6 +57,7 @@ class Ceiling(Score):
 class NetworkScore(Score):
     network: str
     protocol: str
+    recipe: dict[str, Setting]
     confusion: list[list[float]] | None
     random: Score | None
     hard_random: Score | None

@@ -21,6 +21,21 @@ WITNESSES = ("hf:microsoft/resnet-50", "hf:microsoft/swin-tiny-patch4-window7-22
 _BRIEF_UPDATES = 500
 
 
+class Scoring(NamedTuple):
+    """What a score under a protocol can afford, and what it is set beside."""
+
+    selector: str  # The one whose picks train it best.
+    features: str  # That selectors compare.
+    draws: int  # Random subsets for each size of a pruning.
+    more_draws: int  # Over all networks, when a verdict is in doubt.
+    check_images: int  # Test images for the closing check.
+    least_check_images: int  # For each class.
+
+
+_OF_NETWORKS = Scoring("kmeans", "pixels", 1, 18, 2000, 20)
+_OF_HEADS = Scoring("herding", "network", 3, 30, 300, 4)  # A head costs little to fit, and a photo much to describe.
+
+
 @dataclass(frozen=True)
 class Protocol:
     name: str
@@ -34,6 +49,15 @@ class Protocol:
     def backbone(self) -> str | None:
         """The frozen model that turns pixels into what the first network sees, if there is one."""
         return self.recipe.networks[0] if is_backbone(self.recipe.network) else None
+
+    @property
+    def scoring(self) -> Scoring:
+        return _OF_HEADS if self.backbone else _OF_NETWORKS
+
+    @property
+    def is_solved(self) -> bool:
+        """Whether its model is found by a solver, which takes a moment and has no luck, and not by updates."""
+        return self.recipe.optimiser == "lbfgs"
 
     @property
     def soft_labels(self) -> bool:
@@ -62,6 +86,10 @@ class Protocol:
 
     def each_network(self) -> list["Protocol"]:
         return [self.changed(network=name) for name in self.recipe.networks]
+
+    def for_picking(self) -> list["Protocol"]:
+        """The networks that real images are picked for: every pretrained model, or else the first."""
+        return self.each_network() if self.backbone else self.each_network()[:1]
 
     def abridged(self, examples: int) -> "Protocol":
         """The same pixels, labels, loss and augmentation, with networks and a schedule that take seconds."""

@@ -1,11 +1,12 @@
 """A stored set of earlier classes, held fixed while new classes are distilled beside it."""
 
+import logging
 from dataclasses import replace
 
 import torch
 from torch import Generator
 
-from boildown.core.errors import InputError
+from boildown.core.errors import InputError, first_few
 from boildown.core.task import Batch, Task, centred_targets
 from boildown.data.corpus import Corpus
 from boildown.data.dataset import Data
@@ -14,6 +15,7 @@ from boildown.sets.distilled import DistilledSet
 from boildown.sets.merging import matched_names, on_scale_of, widened
 from boildown.training.preparation import Preparation
 
+log = logging.getLogger(__name__)
 _LEAST_RECALLED = 100
 
 
@@ -46,4 +48,11 @@ def as_in_memory(corpus: Corpus, memory: DistilledSet) -> Data:
             f"The memory's images have shape {list(memory.shape)}, but the data's have {list(corpus.shape)}. "
             "Leave --size out, and give data with the same channels."
         )
-    return on_scale_of(memory, Data(replace(corpus, classes=matched_names(corpus.classes, memory.classes))))
+    classes = matched_names(corpus.classes, memory.classes)
+    if shared := [name for name in classes if name in memory.classes]:
+        log.warning(
+            "The memory has the classes %s too, and each will hold the new images beside its old ones. "
+            "If these are other classes, rename them.",
+            first_few(shared),
+        )
+    return on_scale_of(memory, Data(replace(corpus, classes=classes)))

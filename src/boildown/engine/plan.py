@@ -167,6 +167,10 @@ class Maker(ABC, Generic[S]):
         """The protocol that it implies, if the data does not decide."""
         return None
 
+    def models(self, task: Task) -> str | None:
+        """The pretrained models whose features are all that it needs of the data. None if it needs images."""
+        return None
+
     @abstractmethod
     def check(self, choices: Choices, protocol: str) -> None:
         """Refuse, before any data is read, what it cannot act on."""

@@ -51,7 +51,7 @@ class Selecting(Maker[SelectionSettings]):
             )
 
     def defaults(self, task: Task, choices: Choices) -> SelectionSettings:
-        return SelectionSettings(features="network" if task.protocol.backbone else "pixels")
+        return SelectionSettings(features=task.protocol.scoring.features)
 
     def plan(self, task: Task, choices: Choices, data: Data, budget: Budget | None) -> Plan[SelectionSettings]:
         settings = applied(self.defaults(task, choices), choices.settings, unused_features(self.name))

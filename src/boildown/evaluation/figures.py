@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
-from boildown.core.protocol import Protocol, is_backbone
+from boildown.core.protocol import Protocol
 from boildown.core.summary import Figures
 from boildown.core.verdict import short_name, uncapitalised
 from boildown.data.dataset import Split
+from boildown.evaluation.protocols import is_witness
 from boildown.evaluation.scores import Score, draws_beaten, measure_of, pooled
 
 MEAN = "mean"
@@ -62,7 +63,7 @@ def full_verdict(
     if wins:
         said.append(f"Real images picked by {selector} score higher than the set with {' and '.join(wins)}.")
     for column in networks:
-        if made_for.backbone and is_backbone(name := column["network"]) and name not in made_for.recipe.networks:
+        if is_witness(name := column["network"], made_for):
             scores = f"{column['accuracy']:.1%} and random photos {column['random']:.1%}"
             said.append(f"On {short_name(name)}, which distilling did not use, the set gets {scores}.")
     return " ".join(said)

@@ -23,7 +23,7 @@ from boildown.forms import FORMS
 from boildown.sets.distilled import DistilledSet
 from boildown.training.model import Model, train_model
 from boildown.training.parallel import side_by_side
-from boildown.training.preparation import Backbone, Preparation, prepare
+from boildown.training.preparation import Preparation, prepare
 from boildown.training.real import Examples
 from boildown.training.statistics import fit_whitening
 
@@ -150,8 +150,8 @@ class Scorer:
         return found
 
     def at_once(self, jobs: Sequence[Callable[[], T]], stage: str = "Training") -> list[T]:
-        """Side by side, unless images are large or go through a backbone."""
-        if math.prod(self.data.train.shape[1:]) > _MOST_SHARED_PIXELS or isinstance(self.preparation, Backbone):
+        """Side by side, unless images are large or their preparation keeps every core busy."""
+        if math.prod(self.data.train.shape[1:]) > _MOST_SHARED_PIXELS or self.preparation.is_costly:
             return [job() for job in jobs]
         return side_by_side(jobs, self.hardware, stage)
 
@@ -188,7 +188,7 @@ class Scorer:
             least = recipe.steps / math.ceil(len(train) / recipe.batch)
             epochs = math.ceil(max(least, min(_CEILING_EPOCHS, _CEILING_IMAGES / len(train))))
         whole = replace(protocol.with_hard_labels(), ridge_head=False)
-        whole = whole.changed(epochs=epochs) if epochs and not protocol.backbone else whole
+        whole = whole.changed(epochs=epochs) if epochs and not protocol.is_solved else whole
         examples = partial(self.real, train, torch.arange(len(train)))
         return self._run("all", examples, len(train), whole, 0, 0, "all the data")
 
@@ -208,8 +208,8 @@ class Scorer:
         return Run(key, examples, size, protocol, seed, number, note)
 
     def _is_cached(self, run: Run) -> bool:
-        """A name does not say what a user's network is. A backbone has a fingerprint."""
-        return bool(run.protocol.backbone) or run.protocol.recipe.networks[0] not in self.factories
+        """A name does not say what a user's network is. A head is known by its preparation's fingerprint."""
+        return run.protocol.is_solved or run.protocol.recipe.networks[0] not in self.factories
 
     def _known(self, run: Run) -> Tensor | None:
         if run.key in self._answers:

@@ -18,21 +18,19 @@ from boildown.evaluation.scoring import Run, Scorer, SoftLabels
 from boildown.sets.distilled import DistilledSet
 from boildown.sets.storage import Piece, Storage
 
-_HEAD_DRAWS = 3  # A linear head costs little, and one draw says little.
 _MOST_DOUBLINGS, _MOST_STAGES = 4, 5
 
 
 class SizeScores:
-    """Scores are of the networks that pruning follows: the first, or every pretrained model."""
+    """Scores are of the networks that pruning follows."""
 
     def __init__(
         self, data: Data, protocol: Protocol, hardware: Hardware, seed: int, factories: Mapping[str, NetworkFactory]
     ) -> None:
-        each = protocol.each_network()
-        self.protocols = each if protocol.backbone else each[:1]
+        self.protocols = protocol.for_picking()
         self.scorers = [Scorer.of(data, one, hardware, seed, factories) for one in self.protocols]
         self.train, self.seed, self.measure = data.train, seed, measure_of(data.test)
-        self.draws = _HEAD_DRAWS if protocol.backbone else 1
+        self.draws = protocol.scoring.draws
 
     def of(
         self,

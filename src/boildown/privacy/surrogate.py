@@ -48,7 +48,7 @@ def fitted(release: Release, effort: Effort, rng: Generator) -> Tensor:
     for step in itertools.count():
         if (progress := max(step / steps, (time.monotonic() - started) / effort.seconds if step else 0)) >= 1:
             break
-        announce("Making a surrogate", progress)
+        announce("Making a stand-in", progress)
         view = {name: part.to(device) for name, part in release["probes"][step % len(probes)].items()}
         slopes = []
         for own, means in zip(images.split(classes), view.pop("means").split(classes), strict=True):

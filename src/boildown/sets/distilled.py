@@ -180,8 +180,7 @@ class DistilledSet(Dataset[tuple[Any, int]]):
             name, factories = resolve_network(network)
             protocol = protocol.with_network(name, named("quick", self.sizes))
         hardware = Hardware.detect(device)
-        if protocol.backbone or protocol.recipe.updates(len(self)):
-            log.info("Training on %s.", hardware.describe())
+        log.info("Training on %s.", hardware.describe())
         preparation = prepare(protocol, Whitening(self.whitening), self.pixel_range, hardware, factories)
         examples, rng = self.batch(preparation, protocol), stream(seed, "fit")
 

@@ -93,7 +93,8 @@ def write_folders(small: DistilledSet, path: Path, originals: Iterable[Original]
         (temporary / CLASS_NAMES_FILE).write_text(json.dumps(dict(zip(folders, small.classes, strict=True)), indent=1))
         if soft_labels is not None:
             shares = _rounded(soft_labels[:, order])
-            rows = (("/".join(file), *shares[files[file]]) for file in sorted(files))  # As ImageFolder lists them.
+            # They are in the order in which ImageFolder lists them.
+            rows: list[list[str | float]] = [["/".join(file), *shares[files[file]]] for file in sorted(files)]
             write_csv(temporary / SOFT_LABELS_FILE, [["file", *(small.classes[c] for c in order)], *rows])
             notes.append(f"{SOFT_LABELS_FILE} has each image's probabilities, with the classes in the folders' order.")
         if notes:

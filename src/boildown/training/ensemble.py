@@ -74,11 +74,10 @@ class Learners:
         self, train: Split, protocol: Protocol, hardware: Hardware, seed: int, factories: Mapping[str, NetworkFactory]
     ) -> None:
         self.hardware, self.seed, self.factories = hardware, seed, factories
-        self.are_heads = bool(protocol.backbone)
+        self.are_heads = protocol.is_solved
         if protocol.name not in ("plain", "pretrained"):
             protocol = named("plain", Sizes(train.shape[0], len(train.classes), 1)).changed(flip=protocol.recipe.flip)
-        protocols = replace(protocol.changed(loss="ce"), hard_labels=True).each_network()
-        self.protocols = protocols if self.are_heads else protocols[:1]
+        self.protocols = replace(protocol.changed(loss="ce"), hard_labels=True).for_picking()
         whitening = fit_whitening(train, "none")
         self.preparations = [prepare(one, whitening, train.pixel_range, hardware, factories) for one in self.protocols]
         self.train = self.inputs(train)

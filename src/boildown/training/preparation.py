@@ -29,6 +29,8 @@ _RESIDENT_SHARE = 0.25  # Of a GPU's free memory.
 class Preparation(nn.Module, ABC):
     """Called on images, it gives a network's input. Forms learn in its `space`."""
 
+    is_costly = False  # Beside the training that follows it.
+
     def __init__(self, space: Whitening, fingerprint: str) -> None:
         super().__init__()
         self.space, self.fingerprint = space, fingerprint
@@ -58,6 +60,8 @@ class Whitened(Preparation):
 @final
 class Backbone(Preparation):
     """Maps images to a frozen model's features, of unit length and shaped as images of one pixel."""
+
+    is_costly = True
 
     def __init__(
         self, model: Pretrained, space: Whitening, pixel_range: tuple[float, float], hardware: Hardware

@@ -42,6 +42,9 @@ class Painting(Maker[PaintSettings]):
     def authors_protocol(self, preset: str) -> str:
         return "pretrained"
 
+    def models(self, task: Task) -> str:
+        return task.protocol.recipe.network
+
     def check(self, choices: Choices, protocol: str) -> None:
         if protocol != "pretrained":
             raise InputError(f"paint needs pretrained models, which {protocol} has none of. Leave --method out.")
