@@ -101,7 +101,7 @@ def test_one_seed_gives_another_set_each_time(toy, private):
     assert not torch.equal(boildown.distill(toy, **SHORT).images, private.images)
 
 
-@pytest.mark.parametrize("stage", ["Making a surrogate", "Distilling"])
+@pytest.mark.parametrize("stage", ["Making a stand-in", "Distilling"])
 def test_a_run_carries_on_with_the_data_and_the_cache_gone_and_spends_nothing(stage, toy_file, draws, monkeypatch):
     interrupted(stage, toy_file, "set.safetensors", step=2)
     Path("again").mkdir()
@@ -287,7 +287,7 @@ def test_advice_on_small_classes_comes_from_the_noisy_counts(toy, released, advi
 def test_a_kept_release_serves_only_the_very_data_and_units(change, draws, monkeypatch):
     images, labels = patterns([40, 40, 40])
     np.savez("data.npz", images=images, labels=labels)
-    interrupted("Making a surrogate", "data.npz", "set.safetensors", test=patterns([5] * 3, seed=1))
+    interrupted("Making a stand-in", "data.npz", "set.safetensors", test=patterns([5] * 3, seed=1))
     options = {"group_column": "nobody"} if change == "a bad option" else {}
     if change == "groups":
         np.savez("data.npz", images=images, labels=labels, group=np.arange(120) // 3)

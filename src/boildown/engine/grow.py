@@ -2,6 +2,7 @@
 
 import math
 import time
+from typing import NamedTuple
 
 import torch
 from torch import Generator, Tensor
@@ -11,7 +12,7 @@ from boildown.core.progress import announce
 from boildown.core.randomness import stream
 from boildown.core.task import Task
 from boildown.data.dataset import Split
-from boildown.inits.greedy import nearest_to_centres
+from boildown.inits.greedy import kernel_herding, nearest_to_centres
 from boildown.training.ensemble import Ensemble
 from boildown.training.teacher import Teacher, learners_for, seconds_per_update
 
@@ -20,9 +21,18 @@ TEACHER_SHARE = 0.4  # Of --time, at most.
 _FIRST_IPC = 10
 _EASIEST = 0.7  # The share of a class from which its first picks come.
 _SHORTLIST = 4  # Images for each pick. The most typical of them are taken, so that picks differ.
+_LEAST_WEIGHT = 0.2  # Of a photo that the student already knows, beside its gap.
 _DOUBTFUL = 0.3  # A label may be wrong if the teacher gives it less than this share of its best guess's probability.
 _BRIEF = 0.3  # Of the protocol's updates, for a student that only shows what is missing.
 _LEAST_LOOKED_AT, _USUAL_LOOKED_AT = 5000, 15_000  # Images in one round, which bounds its time and memory.
+
+
+class _Ranked(NamedTuple):
+    """Some of one class's images, with those first that the student lacks most."""
+
+    rows: Tensor
+    gaps: Tensor  # The teacher's probability of the label, less the student's.
+    trusted: int  # After so many, the labels may be wrong.
 
 
 class Grower:
@@ -50,26 +60,47 @@ class Grower:
         return self.learners.fit(picks, f"a student of {len(picks):,} images", updates, soft)
 
     def add(self, count: int, student: Ensemble) -> None:
-        """Add up to `count` images. A class gets its share by how far the student is behind the teacher on it."""
-        rng, ranked, priorities = self._rng(), [], []
-        room = self.most_in_class - self.split.labels[self.picks].bincount(minlength=len(self.split.members))
-        for c, rows in enumerate(self._candidates(count, rng)):
+        """Add up to `count` images. The classes take turns, so that any first part of the picks is a fair set too."""
+        rng, candidates = self._rng(), []
+        for rows in self._candidates(count, rng):
             own, highest = self.teacher.confidence(rows)
             gaps, trusted = own - student.confidence(self.learners.train, rows)[0], own >= _DOUBTFUL * highest
             order = gaps.where(trusted, own - 2).argsort(descending=True, stable=True)
-            ranked.append((rows[order], int(trusted.sum())))
-            need = 1.0 if self.most_in_class < math.inf else float(gaps.clamp(min=1e-3).mean())
-            turns = torch.arange(int(room[c].clamp(max=len(rows))))
-            priorities.append((need / (turns + 0.5)).where(trusted[order][turns], -turns - 1.0))
+            candidates.append(_Ranked(rows[order], gaps[order], int(trusted.sum())))
+        owners, choose = self._turns(candidates, count), self._herded if self.learners.are_heads else self._hardest
+        added = torch.empty_like(owners)
+        for c in owners.unique().tolist():
+            added[owners == c] = choose(candidates[c], int((owners == c).sum()), rng)
+        self.picks = torch.cat([self.picks, added])
+
+    def _turns(self, candidates: list[_Ranked], count: int) -> Tensor:
+        """The class of each new pick. A class gets its share by how far the student is behind the teacher on it.
+
+        A head on few images favours its larger classes, so there they stay equal.
+        """
+        have, priorities = self.split.labels[self.picks].bincount(minlength=len(candidates)), []
+        for c, (rows, gaps, trusted) in enumerate(candidates):
+            turns = torch.arange(int(min(self.most_in_class - int(have[c]), len(rows))))
+            if self.learners.are_heads:
+                priority = 1 / (have[c] + turns + 0.5)
+            else:
+                priority = (1.0 if self.most_in_class < math.inf else gaps.clamp(min=1e-3).mean()) / (turns + 0.5)
+            priorities.append(priority.where(turns < trusted, -turns - 1.0))
         owners = torch.cat([torch.full((len(own),), c) for c, own in enumerate(priorities)])
-        quotas = owners[torch.cat(priorities).argsort(descending=True, stable=True)[:count]].bincount(
-            minlength=len(ranked)
-        )
-        added = [
-            self._typical(rows[: max(quota, min(_SHORTLIST * quota, trusted // 2))], quota, rng)
-            for (rows, trusted), quota in zip(ranked, quotas.tolist(), strict=True)
-        ]
-        self.picks = torch.cat([self.picks, *added])
+        return owners[torch.cat(priorities).argsort(descending=True, stable=True)[:count]]
+
+    def _hardest(self, ranked: _Ranked, count: int, rng: Generator) -> Tensor:
+        return self._typical(ranked.rows[: max(count, min(_SHORTLIST * count, ranked.trusted // 2))], count, rng)
+
+    def _herded(self, ranked: _Ranked, count: int, rng: Generator) -> Tensor:
+        """What is hard for one pretrained model says little of another, so these picks mainly cover their class."""
+        rows, gaps = (part[: max(count, ranked.trusted)] for part in (ranked.rows, ranked.gaps))
+        taken = self.picks[self.split.labels[self.picks] == self.split.labels[rows[0]]]
+        features = self.teacher.ensemble.features(self.learners.train, torch.cat([taken, rows]))
+        bandwidth = math.sqrt(len(self.learners.protocols))  # The features' spread.
+        weights = torch.cat([torch.zeros(len(taken)), gaps.clamp(min=0) + _LEAST_WEIGHT])
+        chosen = kernel_herding(features, count, rng, bandwidth, weights, len(taken))
+        return rows[chosen.indices - len(taken)]
 
     def grow_to(self, size: int, deadline: float = math.inf) -> None:
         """One round towards `size`. With too little time left for more rounds, it goes all the way."""
@@ -91,7 +122,7 @@ class Grower:
         if count >= len(rows) or not count:
             return rows[:count]
         features = self.teacher.ensemble.features(self.learners.train, rows)
-        return rows[nearest_to_centres(features - features.mean(0), count, rng).indices]
+        return rows[nearest_to_centres(features, count, rng).indices]
 
     def _rng(self) -> Generator:
         return stream(self.learners.seed, "grow", len(self.picks))

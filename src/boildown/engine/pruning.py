@@ -22,9 +22,11 @@ log = logging.getLogger(__name__)
 
 _MOST_VALIDATION, _LEAST_VALIDATION = 5000, 50
 _TOLERANCE, _ONE_IN_TWENTY = 0.02, 1.65  # On new images, the share kept is rarely lower than the goal less this.
-# Shortfalls in the share kept. Within the first, a student trains in full. Within the second, the set grows slowly.
-_NEAR, _CLOSE, _FAR = 0.06, 0.02, 0.25
-_SLOW_GROWTH, _FAST_GROWTH = 1.15, 2.0
+# Shortfalls of a brief student's share. Within the first, one trains in full. Beyond the second, the set grows fast.
+_NEAR, _FAR = 0.12, 0.25
+_SLOPE = 0.06  # The share that an e-fold larger set usually adds, near the goal.
+_LEAST_GROWTH, _FAST_GROWTH = 1.1, 2.0
+_CLOSE_ENOUGH = 1.2  # The ratio of a size that is enough to one that is not.
 
 
 class Point(NamedTuple):
@@ -88,23 +90,36 @@ class Search:
         self._start(1)
         took, finished = 0.0, False
         while not finished:
-            started, size = time.monotonic(), len(grower.picks)
+            started, size, due = time.monotonic(), len(grower.picks), self._next_full_size(judge)
             last = size == len(grower.split) or started + 3 * took > self.deadline
-            near = last or grower.learners.are_heads or any(not point.brief for point in self.points)
-            point, student = self._measured(judge, size, brief=not near)
-            if point.brief and judge.shortfall(point) < _NEAR:
+            point, student = self._measured(judge, size, brief=not (last or grower.learners.are_heads or size >= due))
+            if point.brief and due == math.inf and judge.shortfall(point) < _NEAR:
                 point, student = self._measured(judge, size, brief=False)
             if not (finished := last or judge.is_enough(point)):
-                short = judge.shortfall(point)
-                growth = _FAST_GROWTH if short > _FAR else GROWTH if point.brief or short > _CLOSE else _SLOW_GROWTH
-                grower.add(math.ceil(size * (growth - 1)), student)
+                growth = _FAST_GROWTH if judge.shortfall(point) > _FAR else GROWTH
+                grower.add(math.ceil(min(size * growth, self._next_full_size(judge))) - size, student)
                 self._end_round()
             took = time.monotonic() - started
-        for size in reversed(self.sizes):  # A brief student may have hidden that fewer would do.
-            if size < point.size and judge.is_enough(point) and time.monotonic() + took < self.deadline:
-                known = [one for one in self.points if one.size == size and not one.brief]
-                point = known[0] if known else self._measured(judge, size, brief=False)[0]
+        if judge.is_enough(point):
+            self._bisect(judge, point.size, self.deadline - took)
         return self._best(judge)
+
+    def _next_full_size(self, judge: "_Judge") -> float:
+        """Where the last fully trained student says that the goal may be reached."""
+        if not (trained := [point for point in self.points if not point.brief]):
+            return math.inf
+        growth = math.exp(min(1.0, judge.shortfall(trained[-1]) / _SLOPE))
+        return trained[-1].size * min(max(growth, _LEAST_GROWTH), _FAST_GROWTH)
+
+    def _bisect(self, judge: "_Judge", enough: int, deadline: float) -> None:
+        """Try first parts of the picks, between a size that was too small and one that is `enough`."""
+        too_few = max([self.sizes[0] - 1, *(one.size for one in self.points if one.size < enough and not one.brief)])
+        while enough > max(_CLOSE_ENOUGH * too_few, too_few + 1) and time.monotonic() < deadline:
+            size = max(too_few + 1, round(math.sqrt(too_few * enough)))
+            if judge.is_enough(self._measured(judge, size, brief=False)[0]):
+                enough = size
+            else:
+                too_few = size
 
     def _start(self, ipc: int) -> None:
         if not self.sizes:
@@ -134,7 +149,7 @@ class Search:
         if not (enough or shortfall):
             exhausted = len(self.grower.picks) == len(self.grower.split)
             shortfall = "no subset did well enough to be sure of it" if exhausted else "--time ran out first"
-        sizes, picks = [size for size in self.sizes if size <= best.size], self.grower.picks[: best.size]
+        sizes, picks = [*(size for size in self.sizes if size < best.size), best.size], self.grower.picks[: best.size]
         return Pruning(picks, sizes, sorted(self.points), judge.full, best.accuracy / judge.full, shortfall)
 
 

@@ -31,8 +31,14 @@ def herding(rows: Tensor, count: int, rng: Generator) -> Selection:
     return _even(torch.tensor(picks))
 
 
-def kernel_herding(rows: Tensor, count: int, rng: Generator, bandwidth: float) -> Selection:
-    """Herding in the feature space of a Gaussian kernel: each pick lowers the discrepancy most."""
+def kernel_herding(
+    rows: Tensor, count: int, rng: Generator, bandwidth: float, weights: Tensor | None = None, taken: int = 0
+) -> Selection:
+    """Herding in the feature space of a Gaussian kernel: each pick lowers the discrepancy most.
+
+    With `weights`, the aim is the weighted mean. The first `taken` rows count as earlier picks.
+    """
+    weights = torch.ones_like(rows[:, 0]) if weights is None else weights
     rows = rows / bandwidth
     half_length, ones = rows.square().sum(1, keepdim=True) / 2, torch.ones_like(rows[:, :1])
     # With these two columns added, one matrix product gives -|x - y|^2 / 2.
@@ -41,15 +47,15 @@ def kernel_herding(rows: Tensor, count: int, rng: Generator, bandwidth: float) -
     for i in range(0, len(rows), _TILE):
         for j in range(i, len(rows), _TILE):  # The kernel is symmetric, so half of it will do.
             tile = (left[i : i + _TILE] @ right[j : j + _TILE].T).clamp_(-80, 0).exp_()
-            mean_kernel[i : i + _TILE] += tile.sum(1)
+            mean_kernel[i : i + _TILE] += tile @ weights[j : j + _TILE]
             if j > i:
-                mean_kernel[j : j + _TILE] += tile.sum(0)
-    mean_kernel /= len(rows)
+                mean_kernel[j : j + _TILE] += weights[i : i + _TILE] @ tile
+    mean_kernel /= weights.sum()
     crowding, picks = torch.zeros_like(mean_kernel), []
-    for k in range(1, count + 1):
-        picks.append(pick := int((k * mean_kernel - crowding).argmax()))
+    for k in range(taken + count):
+        picks.append(pick := k if k < taken else int(((k + 1) * mean_kernel - crowding).argmax()))
         crowding.add_((left @ right[pick]).clamp_(-80, 0).exp_())[pick] = torch.inf
-    return _even(torch.tensor(picks))
+    return _even(torch.tensor(picks[taken:]))
 
 
 def kcenter(rows: Tensor, count: int, rng: Generator) -> Selection:

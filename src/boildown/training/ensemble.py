@@ -58,13 +58,16 @@ class Ensemble:
 
     @torch.no_grad()
     def features(self, inputs: Inputs, rows: Tensor) -> Tensor:
-        """All the models' features, side by side."""
+        """All the models' features side by side. Each model's are centred, and have a total variance of 1."""
 
-        def joined(each: Sequence[Tensor]) -> Tensor:
+        def embedded(each: Sequence[Tensor]) -> list[Tensor]:
             pairs = zip(self.models, each, strict=True)
-            return torch.cat([model.network.embed(model.standardise(x)).cpu() for model, x in pairs], 1)
+            return [model.network.embed(model.standardise(x)).cpu() for model, x in pairs]
 
-        return torch.cat([joined(x) for x in inputs.chunks(rows)])
+        parts = [torch.cat(own) for own in zip(*map(embedded, inputs.chunks(rows)), strict=True)]
+        return torch.cat(
+            [(own - own.mean(0)) / own.var(0, correction=0).sum().sqrt().clamp(min=1e-9) for own in parts], 1
+        )
 
 
 class Learners:

@@ -24,7 +24,7 @@ from boildown.training.untrained import untrained_model
 
 _CACHE_VERSION = 1  # Raise it when training would give other weights.
 _LEAD = 2  # Its updates over its student's. A teacher that knows far more picks images that the student cannot learn.
-_MEMORISING_EPOCHS = 8  # After more, a network has begun to learn wrong labels by heart.
+_MEMORISING_EPOCHS = 12  # After more, a network has begun to learn wrong labels by heart.
 _MOST_PHOTOS = 20_000  # For a head.
 _TEMPERATURE = 2.0
 _TRIAL_UPDATES, _LEAST_UPDATES = 10, 20
