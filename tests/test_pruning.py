@@ -17,6 +17,7 @@ from boildown.engine import pruning
 from boildown.engine.grow import Grower
 from boildown.evaluation.sizes import size_matching
 from boildown.training import teacher
+from boildown.training.describing import Describer
 from boildown.training.ensemble import Learners
 
 
@@ -74,6 +75,18 @@ def test_the_share_that_is_promised_holds_on_new_images(unaugmented):
     for small, keep in ((smaller, 0.7), (larger, 0.97)):
         assert small.summary["reached"] and small.summary["kept"] >= keep
         assert accuracy(small, test) >= keep - 0.02  # All the data gives 100%.
+
+
+@pytest.mark.parametrize("needed", [3, 23, 150, 400])
+def test_the_size_is_found_to_within_a_fifth_even_if_brief_students_mislead(needed, unaugmented, monkeypatch):
+    def point(judge, student, size, brief):
+        share = 0.95 + 0.05 * np.log(size / needed) - (0.2 if brief else 0)
+        return pruning.Point(size, share * judge.full, brief, 0.0)
+
+    monkeypatch.setattr(pruning._Judge, "point", point)
+    monkeypatch.setattr(Learners, "updates", lambda self, examples: 40 if examples > 2000 else 1)
+    small = boildown.prune(modes(4000), **unaugmented)
+    assert small.summary["reached"] and needed <= len(small) <= 1.2 * needed + 1
 
 
 def test_the_test_split_has_no_say_in_the_picks(unaugmented):
@@ -198,6 +211,14 @@ def test_photos_are_pruned_on_features(tmp_path):
     small = boildown.prune(patterns([200, 200], (16, 16, 3)), network=model, keep=0.9)
     assert small.protocol.name == "pretrained" and small.summary["reached"] and small.summary["check"]["kept"] >= 0.88
     assert len(small) <= 20
+
+
+@pytest.mark.parametrize("size", [{"keep": 0.9}, {"ipc": 20}])
+def test_with_no_time_few_photos_go_through_the_model(size, tmp_path, monkeypatch):
+    model, seen, computed = f"hf:{tiny_models.resnet(tmp_path / 'resnet')}", [], Describer._computed
+    monkeypatch.setattr(Describer, "_computed", lambda own, *rest: seen.append(len(rest[0])) or computed(own, *rest))
+    small = boildown.prune(patterns([200, 200], (16, 16, 3), seed=5), network=model, time=0.01, check=False, **size)
+    assert len(small) == 2 * size.get("ipc", 1) and 0 < sum(seen) <= 48 and not small.summary.get("reached")
 
 
 def test_grow_is_a_selector_and_an_init(toy):

@@ -7,6 +7,7 @@ from torch.testing import assert_close
 
 import boildown
 from boildown.inits import INITS, SELECTORS, sensitivity
+from boildown.inits.greedy import kernel_herding
 from boildown.samplers import SAMPLERS
 
 seeds = st.integers(0, 10_000)
@@ -39,6 +40,17 @@ def test_each_kernel_herding_step_equals_brute_force(seed):
         patch.setattr("boildown.inits.greedy._TILE", 7)
         picks = boildown.select(x, 8, bandwidth=1.5).indices.tolist()
     assert_greedy(picks, lambda chosen: kernel[chosen][:, chosen].mean() - 2 * kernel[chosen].mean())
+
+
+@given(seed=seeds)
+def test_weighted_herding_after_earlier_picks_equals_brute_force(seed):
+    x = points(seed)
+    kernel, weights = (-(torch.cdist(x, x) ** 2) / (2 * 1.5**2)).exp(), x[:, 0].abs()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("boildown.inits.greedy._TILE", 7)
+        picks = kernel_herding(x, 5, torch.Generator(), 1.5, weights, taken=3).indices.tolist()
+    aim = kernel @ weights / weights.sum()
+    assert_greedy([0, 1, 2, *picks], lambda chosen: kernel[chosen][:, chosen].mean() - 2 * aim[chosen].mean(), first=3)
 
 
 @given(seed=seeds)

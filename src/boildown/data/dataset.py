@@ -92,6 +92,13 @@ class Split(Dataset[tuple[Tensor, int]]):
             return torch.arange(len(self))
         return torch.randperm(len(self), generator=torch.Generator().manual_seed(0))[:most].sort().values
 
+    def in_turns(self, rng: torch.Generator) -> Tensor:
+        """All indices, shuffled, with the classes taking turns. So any first part has nearly equal classes."""
+        turns = torch.empty(len(self), dtype=torch.float64)
+        for rows in self.members:
+            turns[rows] = torch.randperm(len(rows), generator=rng) + torch.rand((), generator=rng).double()
+        return turns.argsort()
+
     @cached_property
     def members(self) -> tuple[Tensor, ...]:
         """The indices of each class's images."""

@@ -110,9 +110,18 @@ class Grower:
             rounds = max(1, min(rounds, int((deadline - started) / (3 * took))))
         self.add(max(1, round(have * (size / have) ** (1 / rounds)) - have), student)
 
+    @property
+    def left(self) -> int:
+        """How many more images could be picked."""
+        return int(self._free().sum())
+
+    def _free(self) -> Tensor:
+        free = torch.zeros(len(self.split), dtype=torch.bool).index_fill_(0, self.teacher.rows, True)
+        return free.index_fill_(0, self.picks, False)
+
     def _candidates(self, count: int, rng: Generator) -> list[Tensor]:
         """A sample of each class's images that are not picked yet."""
-        free = torch.ones(len(self.split), dtype=torch.bool).index_fill_(0, self.picks, False)
+        free = self._free()
         looked_at = max(min(max(_LEAST_LOOKED_AT, 150 * count), _USUAL_LOOKED_AT), 10 * count)
         each = math.ceil(looked_at / len(self.split.members))
         rests = (rows[free[rows]] for rows in self.split.members)

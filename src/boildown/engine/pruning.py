@@ -21,6 +21,7 @@ from boildown.training.ensemble import Ensemble
 log = logging.getLogger(__name__)
 
 _MOST_VALIDATION, _LEAST_VALIDATION = 5000, 50
+_VALIDATION_SHARE = 0.4  # Of what the teacher leaves of --time, at most.
 _TOLERANCE, _ONE_IN_TWENTY = 0.02, 1.65  # On new images, the share kept is rarely lower than the goal less this.
 # Shortfalls of a brief student's share. Within the first, one trains in full. Beyond the second, the set grows fast.
 _NEAR, _FAR = 0.12, 0.25
@@ -86,13 +87,16 @@ class Search:
         return Pruning(grower.picks, self.sizes)
 
     def to_share(self, keep: float, validation: Split) -> Pruning:
-        grower, judge = self.grower, _Judge(self.grower, validation, keep)
+        grower, learners = self.grower, self.grower.learners
+        seconds = _VALIDATION_SHARE * (self.deadline - time.monotonic())
+        rows, _ = learners.affordable(learners.inputs(validation), seconds, len(validation.classes))
+        judge = _Judge(grower, validation.subset(rows), keep)
         self._start(1)
         took, finished = 0.0, False
         while not finished:
             started, size, due = time.monotonic(), len(grower.picks), self._next_full_size(judge)
-            last = size == len(grower.split) or started + 3 * took > self.deadline
-            point, student = self._measured(judge, size, brief=not (last or grower.learners.are_heads or size >= due))
+            last = not grower.left or started + 3 * took > self.deadline
+            point, student = self._measured(judge, size, brief=not (last or learners.are_heads or size >= due))
             if point.brief and due == math.inf and judge.shortfall(point) < _NEAR:
                 point, student = self._measured(judge, size, brief=False)
             if not (finished := last or judge.is_enough(point)):
@@ -147,8 +151,7 @@ class Search:
         best = min(enough) if enough else max(trained, key=lambda point: (point.accuracy, -point.size))
         shortfall = judge.doubt
         if not (enough or shortfall):
-            exhausted = len(self.grower.picks) == len(self.grower.split)
-            shortfall = "no subset did well enough to be sure of it" if exhausted else "--time ran out first"
+            shortfall = "--time ran out first" if self.grower.left else "no subset did well enough to be sure of it"
         sizes, picks = [*(size for size in self.sizes if size < best.size), best.size], self.grower.picks[: best.size]
         return Pruning(picks, sizes, sorted(self.points), judge.full, best.accuracy / judge.full, shortfall)
 

@@ -5,9 +5,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import torch
-from torch import Tensor
-
 from boildown.core.hardware import Hardware
 from boildown.core.protocol import Protocol
 from boildown.core.randomness import stream
@@ -46,7 +43,7 @@ class SizeScores:
         for scorer, protocol in zip(self.scorers, self.protocols, strict=True):
             runs: list[list[Run]] = [scorer.runs_on_set(small, protocol, 1) for small in sets]
             for size, soft in random:
-                subsets = [self._random(size, number) for number in range(self.draws)]
+                subsets = [self.train.in_turns(stream(self.seed, "sizes", i))[:size] for i in range(self.draws)]
                 runs.append(scorer.runs_on_real(subsets, protocol, f"{size:,} random images", soft=soft))
             waiting = [run for some in runs for run in some] + ([scorer.run_on_all(protocol)] if ceiling else [])
             scorer.answers(sorted(waiting, key=lambda run: -run.size))
@@ -77,13 +74,6 @@ class SizeScores:
             if curve[count] >= accuracy or count == len(self.train):
                 break
         return curve
-
-    def _random(self, size: int, number: int) -> Tensor:
-        """As nearly equal numbers of each class as there are."""
-        rng, turns = stream(self.seed, "sizes", number), torch.empty(len(self.train))
-        for rows in self.train.members:
-            turns[rows] = torch.randperm(len(rows), generator=rng) + torch.rand((), generator=rng)
-        return turns.argsort()[:size]
 
 
 def size_matching(curve: Mapping[int, float], accuracy: float) -> int | None:

@@ -1,5 +1,6 @@
 """The learners that judge real images: a small network on pixels, or a linear head on each pretrained model."""
 
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor
 
 from boildown.core.hardware import Hardware, onto
+from boildown.core.progress import announce
 from boildown.core.protocol import Protocol, Sizes, named
 from boildown.core.randomness import stream
 from boildown.core.task import Batch, NetworkFactory, centred_targets
@@ -15,6 +17,8 @@ from boildown.data.dataset import Split
 from boildown.training.model import Model, train_model
 from boildown.training.preparation import Lookup, Preparation, prepare
 from boildown.training.statistics import fit_whitening
+
+MOST_PHOTOS, _PHOTOS_AT_ONCE = 20_000, 16
 
 
 @dataclass(frozen=True)
@@ -65,9 +69,8 @@ class Ensemble:
             return [model.network.embed(model.standardise(x)).cpu() for model, x in pairs]
 
         parts = [torch.cat(own) for own in zip(*map(embedded, inputs.chunks(rows)), strict=True)]
-        return torch.cat(
-            [(own - own.mean(0)) / own.var(0, correction=0).sum().sqrt().clamp(min=1e-9) for own in parts], 1
-        )
+        spreads = [own.var(0, correction=0).sum().sqrt().clamp(min=1e-9) for own in parts]
+        return torch.cat([(own - own.mean(0)) / spread for own, spread in zip(parts, spreads, strict=True)], 1)
 
 
 class Learners:
@@ -89,6 +92,18 @@ class Learners:
         lookups = [preparation.inputs_of(split) for preparation in self.preparations]
         lookups = [_Remembered(lookup) for lookup in lookups] if self.are_heads else lookups
         return Inputs(split, lookups, self.preparations[0].rows_at_once(split))
+
+    def affordable(self, inputs: Inputs, seconds: float | None, least: int) -> tuple[Tensor, bool]:
+        """The rows to work with, and whether `seconds` made them fewer. Only photos cost so much to look at."""
+        if not self.are_heads:
+            return torch.arange(len(inputs.split)), False
+        rows, started = inputs.split.in_turns(stream(self.seed, "photos"))[: max(MOST_PHOTOS, least)], time.monotonic()
+        for done in range(0, len(rows), _PHOTOS_AT_ONCE):
+            if done >= least and seconds is not None and time.monotonic() > started + seconds:
+                return rows[:done].sort().values, True
+            announce("Backbone features", done / len(rows))
+            next(inputs.chunks(rows[done : done + _PHOTOS_AT_ONCE]))
+        return rows.sort().values, False
 
     def prepared(self, images: Tensor) -> list[Tensor]:
         return [preparation(images.to(preparation.device)) for preparation in self.preparations]

@@ -83,7 +83,8 @@ class Backbone(Preparation):
         def features(index: Tensor) -> Tensor:
             found = []
             for done, some in enumerate(chunks := index.split(_CHUNK)):
-                announce("Backbone features", done / len(chunks))
+                if done:
+                    announce("Backbone features", done / len(chunks))
                 found.append(self(split.images(some)))
             return torch.cat(found)
 

@@ -1,6 +1,5 @@
 """A model of all the training images. It says which are learnable, and gives soft labels."""
 
-import math
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -18,14 +17,13 @@ from boildown.core.hardware import Hardware
 from boildown.core.protocol import Protocol
 from boildown.core.task import NetworkFactory, Task
 from boildown.data.dataset import Split
-from boildown.training.ensemble import Ensemble, Learners
+from boildown.training.ensemble import MOST_PHOTOS, Ensemble, Learners
 from boildown.training.parallel import side_by_side
 from boildown.training.untrained import untrained_model
 
 _CACHE_VERSION = 1  # Raise it when training would give other weights.
 _LEAD = 2  # Its updates over its student's. A teacher that knows far more picks images that the student cannot learn.
 _MEMORISING_EPOCHS = 12  # After more, a network has begun to learn wrong labels by heart.
-_MOST_PHOTOS = 20_000  # For a head.
 _TEMPERATURE = 2.0
 _TRIAL_UPDATES, _LEAST_UPDATES = 10, 20
 _CHUNK_VALUES = 1 << 21
@@ -35,7 +33,8 @@ class Teacher:
     def __init__(self, learners: Learners, examples: int | None = None, seconds: float | None = None) -> None:
         """It suits a set of `examples` images, or else is the protocol's own training. `seconds` may cut it short."""
         self.learners, train = learners, learners.train.split
-        self.rows = _some_of_each(train, _MOST_PHOTOS) if learners.are_heads else torch.arange(len(train))
+        least = max(examples or 0, 2 * len(train.classes))
+        self.rows, hurried = learners.hardware.world.lead(lambda: learners.affordable(learners.train, seconds, least))
         self.updates = wanted = _updates(learners, examples)
         self._path = self._cached_as()
         if seconds is not None and wanted and not (self._path and self._path.exists()):
@@ -43,7 +42,7 @@ class Teacher:
             affordable = int(seconds / trainings / seconds_per_update(learners))
             self.updates = learners.hardware.world.lead(lambda: min(wanted, max(_LEAST_UPDATES, affordable)))
             self._path = self._cached_as()
-        self.cut_short = self.updates < wanted
+        self.cut_short = hurried or self.updates < wanted
         self.ensemble = self._kept() or self._trained()
         self._confidence = torch.full((2, len(train)), torch.nan)
 
@@ -67,7 +66,7 @@ class Teacher:
         """If it is not in the cache."""
         learners = learners_for(train, task)
         if learners.are_heads:
-            return min(len(train), _MOST_PHOTOS) * seconds_per_image(learners)
+            return min(len(train), MOST_PHOTOS) * seconds_per_image(learners)
         return _updates(learners, task.examples) * seconds_per_update(learners)
 
     def soft_labels(self, images: Tensor) -> Tensor:
@@ -99,9 +98,10 @@ class Teacher:
     @cached_property
     def _folds(self) -> Tensor:
         """[n]: which judge each image has. Every other image of a class goes to the second."""
-        folds = torch.zeros(len(self.learners.train.split), dtype=torch.long)
-        for rows in self.learners.train.split.members if self._memorises else ():
-            folds[rows[1::2]] = 1
+        labels = self.learners.train.split.labels
+        folds = torch.zeros_like(labels)
+        if self._memorises:
+            folds[self.rows[labels[self.rows].argsort(stable=True)][1::2]] = 1
         return folds
 
     @cached_property
@@ -118,7 +118,7 @@ class Teacher:
     def fingerprint(self) -> str:
         learners, train = self.learners, self.learners.train.split
         machine = learners.hardware.device.type, learners.hardware.bf16, _CACHE_VERSION
-        training = [asdict(protocol) for protocol in learners.protocols], self.updates, learners.seed
+        training = [asdict(protocol) for protocol in learners.protocols], self.updates, len(self.rows), learners.seed
         prepared = [preparation.fingerprint for preparation in learners.preparations]
         return digest(train.fingerprint, len(train.classes), training, prepared, machine)
 
@@ -177,9 +177,3 @@ def seconds_per_image(learners: Learners) -> float:
 def _updates(learners: Learners, examples: int | None) -> int:
     own = learners.updates(len(learners.train.split))
     return own if examples is None else min(own, _LEAD * learners.updates(examples))
-
-
-def _some_of_each(split: Split, most: int) -> Tensor:
-    if len(split) <= most:
-        return torch.arange(len(split))
-    return torch.cat([rows[:: math.ceil(len(rows) * len(split.members) / most) or 1] for rows in split.members])
