@@ -199,7 +199,7 @@ def test_a_pruned_set_says_that_it_is_real_and_its_report_plots_sizes(command):
     assert small.real and found["examples"] == len(small) and check["kept"] == check["accuracy"] / check["full"]
     assert all(f"{check[key]:.1%}" in found["verdict"] for key in ("accuracy", "random", "soft_random", "kept"))
     assert "holds real images" in command("inspect", "kept.safetensors")
-    boildown.report(small, "alone.html")
+    assert f"keeps {found['kept']:.1%}" in boildown.report(small, "alone.html")["verdict"]
     scored = boildown.report(small, "scored.html", data="data.npz")
     assert scored["sizes"][-1] == {"examples": len(small), "accuracy": check["accuracy"], "random": check["random"]}
     for page, line in (("alone.html", "trained in full"), ("scored.html", "picked at random")):

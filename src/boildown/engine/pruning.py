@@ -196,5 +196,5 @@ class _Judge:
 
 def record_of(pruning: Pruning, keep: float | None) -> dict[str, Any]:
     """What a pruned set's file remembers, for its report."""
-    points = [[point.size, round(point.accuracy, 4), point.brief] for point in pruning.points]
-    return {"sizes": pruning.sizes, "keep": keep, "points": points, "full": pruning.full and round(pruning.full, 4)}
+    points = [[point.size, point.accuracy, point.brief] for point in pruning.points]
+    return {"sizes": pruning.sizes, "keep": keep, "points": points, "full": pruning.full}

@@ -79,6 +79,12 @@ def _pruning_plot(record: Mapping[str, Any], evaluation: Mapping[str, Any] | Non
     return charts.size_lines(lines, record["full"]) if lines else None
 
 
+def _kept_on_validation(small: DistilledSet) -> float | None:
+    record = small.made_with.get("pruning", {})
+    own = [accuracy for size, accuracy, brief in record.get("points", ()) if size == len(small) and not brief]
+    return own[0] / record["full"] if own and record["full"] else None
+
+
 def set_page(
     small: DistilledSet,
     title: str,
@@ -95,6 +101,8 @@ def set_page(
         sentence = evaluation["verdict"]
     elif small.privacy:
         sentence = in_words(small.privacy)
+    elif kept := _kept_on_validation(small):
+        sentence = f"This set keeps {kept:.1%} of the accuracy on validation images. For the test split, pass --data."
     page = (
         _templates()
         .get_template("set.html.jinja")
