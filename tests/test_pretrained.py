@@ -63,9 +63,23 @@ def test_pictures_are_painted_from_noise_until_they_teach(folders, monkeypatch):
 
 @pytest.mark.parametrize(("photos", "pictures"), [(8, 3), (9, 9), (40, 5), (200, 1)])
 def test_no_photo_has_more_than_its_share_of_a_blend(photos, pictures):
-    weights = blends.blend_weights(torch.randn(photos, 6, generator=rng()) ** 3, pictures, rng())
-    assert weights.shape == (pictures, photos) and 0 < weights.min() <= weights.max() <= 1 / CROWD + 1e-6
-    torch.testing.assert_close(weights.sum(1), torch.ones(pictures))
+    features = [[torch.randn(photos, 6, generator=rng(c)) ** 3] for c in range(2)]
+    for weights in blends.choose_blends(features, pictures, 0, fitted=True):
+        assert weights.shape == (pictures, photos) and 0 < weights.min() <= weights.max() <= 1 / CROWD + 1e-6
+        torch.testing.assert_close(weights.sum(1), torch.ones(pictures))
+
+
+def test_fitted_blends_discount_a_direction_that_only_distracts():
+    """The classes differ along both axes, but the second is mostly noise. Plain means lean on it."""
+    signs = (-1, 1)
+    features = [sign * 0.1 + torch.randn(200, 2, generator=rng(sign + 1)) * torch.tensor([0.05, 0.5]) for sign in signs]
+
+    def accuracy(fitted):
+        weights = blends.choose_blends([[own] for own in features], 1, 0, fitted)
+        direction = (weights[1] @ features[1] - weights[0] @ features[0])[0]
+        return torch.cat([sign * own @ direction > 0 for sign, own in zip(signs, features, strict=True)]).float().mean()
+
+    assert accuracy(fitted=False) < 0.7 and accuracy(fitted=True) > 0.85
 
 
 def test_photos_get_pretrained_pictures_by_default_and_a_verdict_from_another_model(hub, command):

@@ -23,7 +23,7 @@ def centres(members: Members, count: int, rng: Generator) -> Tensor:
     """k-means centres of large clusters, each given back the texture that averaging removes.
 
     A bare centre is several times fainter than a real image once whitened, and trains networks badly. White
-    noise does not mend that, so the texture is noise with the cluster's own spectrum. A group of look-alikes
+    noise does not mend that, so the texture varies as the cluster's pictures do. A group of look-alikes
     counts once, however many frames it has.
     """
     rows = torch.randperm(len(members), generator=rng)[: max(2000, 2 * CROWD * count)]
@@ -47,12 +47,19 @@ def _winsorised(pictures: Tensor) -> Tensor:
 
 
 def _texture(deviations: Tensor, count: int, rng: Generator) -> Tensor:
-    """Noise with the spectrum and colours of `deviations`, strong where they are.
+    """Noise that varies as `deviations` do: their sum with random signs, in which none weighs over a sixteenth.
 
-    Every frequency gets a random sign, so no shape from any picture is left.
+    With few pictures that is too faint. The rest has a random sign for each frequency, so it keeps no shapes.
     """
-    mixtures = torch.randn(count, len(deviations), generator=rng) / math.sqrt(len(deviations))
-    signs = 2 * torch.randint(2, (count, 1, *deviations.shape[2:]), generator=rng) - 1
-    scrambled = inverse_dct(signs * dct(torch.tensordot(mixtures, deviations, 1)))
-    power = deviations.square().mean((0, 1))
-    return scrambled * (power / power.mean().clamp(min=1e-12)).sqrt()
+
+    def sums() -> Tensor:
+        return torch.tensordot(_signs((count, len(deviations)), rng), deviations, 1) / math.sqrt(len(deviations))
+
+    scrambled = inverse_dct(_signs((count, 1, *deviations.shape[2:]), rng) * dct(sums()))
+    power, whole = deviations.square().mean((0, 1)), len(deviations) / _MOST_AVERAGED
+    scrambled *= (power / power.mean().clamp(min=1e-12)).sqrt()
+    return math.sqrt(whole) * sums() + math.sqrt(1 - whole) * scrambled
+
+
+def _signs(shape: tuple[int, ...], rng: Generator) -> Tensor:
+    return 2.0 * torch.randint(2, shape, generator=rng) - 1

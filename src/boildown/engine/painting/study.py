@@ -9,10 +9,9 @@ from torch.nn import functional
 
 from boildown.core.progress import announce
 from boildown.core.protocol import to_levels
-from boildown.core.randomness import stream
 from boildown.data.dataset import Split
 from boildown.engine.painting.aims import aim_at_blends
-from boildown.engine.painting.blends import blend_weights
+from boildown.engine.painting.blends import choose_blends
 from boildown.engine.painting.painter import Painter
 from boildown.engine.starts import Starts
 from boildown.training.describing import Describer, sample_photos
@@ -25,15 +24,15 @@ def photos_of(train: Split, most: int) -> Split:
 
 
 def study(painter: Painter, describers: Sequence[Describer], train: Split, most: int, centred: bool) -> None:
-    """From up to `most` photos of each class."""
+    """From up to `most` photos of each class. Unless `centred`, more classes will come, so no aim leans on these."""
     photos, task, world = photos_of(train, most), painter.task, painter.world
 
-    def of_class(c: int) -> Tensor:
+    def of_class(c: int) -> list[Tensor]:
         announce("Studying photos", c / task.classes)
-        features = torch.cat([describer.features_of(photos, photos.members[c]) for describer in describers], 1)
-        return blend_weights(features, task.ipc, stream(task.seed, "init", c))
+        return [describer.features_of(photos, photos.members[c]) for describer in describers]
 
-    blends = world.share([partial(of_class, c) for c in range(task.classes)])
+    features = world.share([partial(of_class, c) for c in range(task.classes)])
+    blends = world.lead(lambda: choose_blends(features, task.ipc, task.seed, fitted=centred))
     aim_at_blends(painter.all_aims(), photos, blends, world, centred)
     painter.pictures.copy_(world.lead(lambda: _starts(painter, train, photos, blends)))
     painter.photos = most
