@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from argparse import Namespace
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import chdir
 from pathlib import Path
 
@@ -93,16 +94,17 @@ def _check_commands(device: str) -> int:
     ranks = 2 if device == "cpu" else torch.cuda.device_count()
     launcher, kind = f"-m torch.distributed.run --standalone --nproc-per-node {ranks}", device.partition(":")[0]
     lines.append(f"{launcher} -m boildown distill {_BRIEF} -o ranks.safetensors --device {kind}")
-    failures, deadline = 0, time.monotonic() + _MOST_SECONDS
-    for line in lines:
+    deadline = time.monotonic() + _MOST_SECONDS
+
+    def fails(line: str) -> bool:
         started = time.monotonic()
         problem = _problem(shlex.split(line), max(0, deadline - started))
-        failures += bool(problem)
-        print(
-            f"{'FAILED' if problem else 'ok':6} {time.monotonic() - started:4.0f} s  python {line}  {problem}",
-            flush=True,
-        )
-    return failures
+        print(f"{'FAILED' if problem else 'ok':6} {time.monotonic() - started:4.0f} s  python {line}  {problem}")
+        return bool(problem)
+
+    making = [line for line in lines if "boildown distill" in line]  # The others read what these write.
+    with ThreadPoolExecutor(max(1, (os.cpu_count() or 1) // 2)) as pool:
+        return sum(pool.map(fails, making)) + sum(pool.map(fails, [line for line in lines if line not in making]))
 
 
 def _step_times(shape: tuple[int, int, int], classes: int, ipc: int, device: str, choices: dict) -> tuple[float, float]:

@@ -20,10 +20,11 @@ class NoBlockingCopies(TorchDispatchMode):
     """A plain copy to the device, or an index that is on the host, makes the host wait too."""
 
     def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
-        result = operation(*args, **(kwargs or {}))
+        result = operation(*args, **(kwargs := kwargs or {}))
         from_host = any(torch.is_tensor(x) and x.is_cpu and x.ndim for x in tree_leaves((args, kwargs)))
         to_device = any(torch.is_tensor(x) and x.is_meta for x in tree_leaves(result))
-        assert not (from_host and to_device) or (kwargs or {}).get("non_blocking"), operation
+        non_blocking = args[2:] == (True,) if operation is torch.ops.aten.copy_.default else kwargs.get("non_blocking")
+        assert not (from_host and to_device) or non_blocking, operation
         return result
 
 

@@ -1,7 +1,7 @@
 """The four independent choices of a run: method, form, init and sampler."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Protocol
 
@@ -128,6 +128,10 @@ class Method(nn.Module, ABC):
 
     def advance(self, synthetic: Batch, step: int, rng: Generator) -> None:
         """Change state after a step, for example by training a network."""
+
+    def replay_key(self) -> Hashable | None:
+        """All that `loss` depends on beside tensors and its generator. Unless that is None, a GPU replays it."""
+        return None
 
     def parameter_groups(self) -> list[ParameterGroup]:
         """Values of the method's own that the optimiser should learn."""

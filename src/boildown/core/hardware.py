@@ -16,6 +16,7 @@ import torch
 from torch import Tensor
 
 from boildown.core.errors import InputError
+from boildown.core.tape import current_tape
 from boildown.core.world import ALONE, World
 
 log = logging.getLogger(__name__)
@@ -73,7 +74,18 @@ def onto(tensor: Tensor, device: torch.device) -> Tensor:
     """Move a tensor without making the host wait for the device, as a plain `to` does."""
     if tensor.device.type != "cpu" or device.type == "cpu":
         return tensor.to(device)
-    return (tensor.contiguous().pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
+    if tape := current_tape():
+        tape.whole = False
+    return copied(tensor, device)
+
+
+def copied(tensor: Tensor, device: torch.device) -> Tensor:
+    return fill(torch.empty(tensor.shape, dtype=tensor.dtype, device=device), tensor)
+
+
+def fill(target: Tensor, values: Tensor) -> Tensor:
+    """Copy from the host, without making it wait."""
+    return target.copy_(values.contiguous().pin_memory() if target.is_cuda else values, non_blocking=True)
 
 
 def like(tensor: Tensor, other: Tensor) -> Tensor:

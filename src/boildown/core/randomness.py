@@ -1,12 +1,18 @@
 """Random streams derived from a seed and a purpose, so that no random state is ever saved."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
+from typing import TypeVar, cast
 
 import torch
 from torch import Generator, Tensor
 
 from boildown.core.files import digest
+from boildown.core.hardware import copied
+from boildown.core.tape import current_tape
+
+Drawn = TypeVar("Drawn", Tensor, int)
 
 
 def stream(seed: int, *purpose: str | int) -> Generator:
@@ -16,7 +22,21 @@ def stream(seed: int, *purpose: str | int) -> Generator:
 
 def below(limit: int, rng: Generator) -> int:
     """Draw one integer from 0 to `limit` - 1."""
-    return int(torch.randint(limit, (), generator=rng))
+    return _taped(lambda rng: int(torch.randint(limit, (), generator=rng)), rng, lambda choice: choice)
+
+
+def drawn(draw: Callable[[Generator], Tensor], rng: Generator, device: torch.device) -> Tensor:
+    """`draw(rng)` on the device. A replay of the work around it draws again."""
+    return _taped(draw, rng, partial(copied, device=device))
+
+
+def _taped(draw: Callable[[Generator], Drawn], rng: Generator, place: Callable[[Drawn], Drawn]) -> Drawn:
+    if (tape := current_tape()) and tape.playing:
+        return cast(Drawn, next(tape.playing).value)
+    value = place(draw(rng))
+    if tape:
+        tape.note(draw, rng, value)
+    return value
 
 
 @contextmanager

@@ -78,10 +78,14 @@ class Batch:
     def shape(self) -> Shape:
         return self.x.shape[1], self.x.shape[2], self.x.shape[3]
 
+    @property
+    def tensors(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        return self.x, self.target, self.label, self.weight
+
     def joined(self, other: "Batch | None") -> "Batch":
         if other is None:
             return self
-        return Batch(*(torch.cat([part, vars(other)[name]]) for name, part in vars(self).items()))
+        return Batch(*(torch.cat(pair) for pair in zip(self.tensors, other.tensors, strict=True)))
 
     def detach(self) -> "Batch":
         return replace(self, x=self.x.detach(), target=self.target.detach())

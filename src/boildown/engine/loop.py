@@ -1,6 +1,7 @@
 """The one distillation step, for every method, form and sampler."""
 
 import math
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from itertools import chain
 from typing import Any
@@ -9,8 +10,9 @@ import torch
 from torch import Generator, Tensor, nn
 
 from boildown.core.contracts import Method, MethodSettings
-from boildown.core.randomness import stream
+from boildown.core.randomness import drawn, stream
 from boildown.core.recipe import cosine
+from boildown.core.replay import Replayer
 from boildown.core.task import Batch, Group, centred_targets
 from boildown.core.world import ALONE
 from boildown.engine.memory import replayed, some_of
@@ -19,6 +21,7 @@ from boildown.engine.schedule import Diverged, Stepper
 from boildown.ops.optimiser import Optimiser
 from boildown.training.real import RealBatches
 
+RealFor = Callable[[int, Group], tuple[Batch, Tensor, float]]
 _MOST_FAILURES = 20  # Steps in a row without a finite gradient.
 _QUANTISED_FROM = 0.6  # Of the schedule. Values then have their final size, and there is time to make up for it.
 _UNREAD_STEPS = 20  # Steps that the host may run ahead of a GPU.
@@ -52,6 +55,7 @@ class Distiller(Stepper):
         groups = form.parameter_groups(settings.image_lr) + method.parameter_groups()
         groups += [([self.targets], settings.label_lr)] if settings.label_lr else []
         self.optimiser = Optimiser(settings.optimiser, groups, settings.momentum, shrinkage=settings.decay)
+        self._learning, self._settling = Replayer(self.optimiser.learned), Replayer()
 
     def get_extra_state(self) -> dict[str, Any]:
         return {"steps": self.steps, "failures": self.failures, "sampler": self.real.sampler.state_dict()}
@@ -70,22 +74,9 @@ class Distiller(Stepper):
     def step(self, progress: float) -> None:
         if progress >= _QUANTISED_FROM:
             self.codes.begin()
-        everything = self.synthetic()
-        decoded = self._affordable(everything, self._rng("examples"))
-        # Cut the graph here: decode once, and free each group's graph as it ends.
-        x, target = (part.detach().requires_grad_(part.requires_grad) for part in (decoded.x, decoded.target))
-        total = self._differentiate(replace(decoded, x=x, target=target))
-        pairs = [(decoded.x, x.grad), (decoded.target, target.grad)]
-        # A sum whose gradient is the one just found takes it back through the form.
-        linear = sum((output * gradient).sum() for output, gradient in pairs if gradient is not None)
-        penalty = self.codes.form.penalty(everything, self._rng("penalty"))
-        torch.as_tensor(linear if penalty is None else linear + penalty).backward(inputs=self.optimiser.learned)
-        # A gradient whose square overflows would freeze Adam, so it counts as not finite.
-        usable = sum((part.square().sum() for part in [x.detach(), *self.optimiser.gradients()]), total).isfinite()
+        total, usable = self._gradients()
         self.optimiser.step(cosine(progress, self.settings.final_lr), usable)
-        self._clamp()
-        with torch.no_grad():
-            updated = self.synthetic().detach()
+        updated = Batch(*self._settling(self._key(), self._settle, [self.labels]))
         self.codes.form.advance(updated, rng := self._rng("form"))
         self.codes.advance(rng)
         self.method.advance(updated.joined(self.memory), self.steps, self._rng("method"))
@@ -94,7 +85,44 @@ class Distiller(Stepper):
         if total.is_cpu or len(self._unread) == _UNREAD_STEPS:
             self.read_losses()
 
-    def _differentiate(self, leaves: Batch) -> Tensor:
+    def _key(self) -> Hashable | None:
+        """What the work of a step depends on beside tensors, or None if a GPU cannot replay it."""
+        bound = self.world.size > 1 or self.memory or self.real.sampler.listens or len(self.method.groups) > 1
+        return None if bound or self.codes.active or self.codes.form.compact else self.method.replay_key()
+
+    def _gradients(self) -> tuple[Tensor, ...]:
+        """Leave the gradients on all that is learned. Return the loss, and whether they are finite."""
+        streams = [self._rng("examples"), self._rng("loss", 0)]
+        if (key := self._key()) is None:
+            return self._backward(lambda i, group: self._real(group, self._rng("real", i)), *streams)
+        real, index, share = self._real(self.method.groups[0], self._rng("real", 0))
+
+        def work(x: Tensor, target: Tensor, label: Tensor, weight: Tensor, *rngs: Generator) -> tuple[Tensor, ...]:
+            return self._backward(lambda *_: (Batch(x, target, label, weight), index, share), *rngs)
+
+        return self._learning(key, work, real.tensors, streams)
+
+    def _backward(self, real_for: RealFor, choosing: Generator, first_loss: Generator) -> tuple[Tensor, Tensor]:
+        everything = self.synthetic()
+        decoded = self._affordable(everything, choosing)
+        # Cut the graph here: decode once, and free each group's graph as it ends.
+        x, target = (part.detach().requires_grad_(part.requires_grad) for part in (decoded.x, decoded.target))
+        total = self._differentiate(replace(decoded, x=x, target=target), real_for, first_loss)
+        pairs = [(decoded.x, x.grad), (decoded.target, target.grad)]
+        # A sum whose gradient is the one just found takes it back through the form.
+        linear = sum((output * gradient).sum() for output, gradient in pairs if gradient is not None)
+        penalty = self.codes.form.penalty(everything, self._rng("penalty"))
+        torch.as_tensor(linear if penalty is None else linear + penalty).backward(inputs=self.optimiser.learned)
+        # A gradient whose square overflows would freeze Adam, so it counts as not finite.
+        squares = (part.square().sum() for part in [x.detach(), *self.optimiser.gradients()])
+        return total, sum(squares, total).isfinite()
+
+    @torch.no_grad()
+    def _settle(self, _: Tensor) -> tuple[Tensor, ...]:
+        self._clamp()
+        return self.synthetic().detach().tensors
+
+    def _differentiate(self, leaves: Batch, real_for: RealFor, first_loss: Generator) -> Tensor:
         """Leave the method's gradients, summed over groups and ranks, on `leaves` and its own parameters."""
         learned = [leaf for leaf in (leaves.x, leaves.target) if leaf.requires_grad]
         learned += [parameter for parameters, _ in self.method.parameter_groups() for parameter in parameters]
@@ -103,9 +131,9 @@ class Distiller(Stepper):
         for i, group in enumerate(self.method.groups):
             if group.split == "whole" and i % self.world.size != self.world.rank:
                 continue
-            real, index, share = self._real(group, self._rng("real", i))
+            real, index, share = real_for(i, group)
             own = leaves[group.classes.start * per_class : group.classes.stop * per_class]
-            loss = self.method.loss(own.joined(recalled), real, self._rng("loss", i))
+            loss = self.method.loss(own.joined(recalled), real, self._rng("loss", i) if i else first_loss)
             (share * loss.value).backward(inputs=learned)
             total += share * loss.value.detach()
             if self.real.sampler.listens and loss.scores is not None:
@@ -159,8 +187,13 @@ class Distiller(Stepper):
         kept = max(1, self.settings.max_examples // self.task.classes)
         if not self.settings.max_examples or kept >= self.per_class:
             return examples
-        within = torch.rand(self.task.classes, self.per_class, generator=rng).topk(kept).indices.sort().values
-        return examples[(within + self.per_class * torch.arange(self.task.classes)[:, None]).flatten()]
+        classes, each = self.task.classes, self.per_class
+
+        def some(rng: Generator) -> Tensor:
+            within = torch.rand(classes, each, generator=rng).topk(kept).indices.sort().values
+            return (within + each * torch.arange(classes)[:, None]).flatten()
+
+        return examples[drawn(some, rng, examples.x.device)]
 
     def _clamp(self) -> None:
         self.codes.keep_to_colours()

@@ -77,6 +77,9 @@ class FRePo(Method):
             self.pool.age(synthetic, rng)
         self.pool.pick(rng)
 
+    def replay_key(self) -> int | None:
+        return None if self.pool.current.users_own else self.pool.chosen
+
     def footprint(self, examples: int) -> Footprint:
         return Footprint(examples * self._copies(examples) * (1 + self.settings.flip))
 

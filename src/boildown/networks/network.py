@@ -130,7 +130,8 @@ class Network(nn.Module):
     def _in_chunks(self, function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
         chunks = x.split(self.chunk(x))
         if x.requires_grad and len(x) * self._map_bytes() > _KEPT_BYTES[x.is_cpu]:
-            return torch.cat([checkpoint(function, chunk, use_reentrant=False) for chunk in chunks])
+            again = partial(checkpoint, use_reentrant=False, preserve_rng_state=self.users_own)
+            return torch.cat([again(function, chunk) for chunk in chunks])
         with self.fixed_weights(x):
             return torch.cat([function(chunk) for chunk in chunks]) if len(chunks) > 1 else function(x)
 

@@ -8,46 +8,58 @@ import torch
 from torch import Generator, Tensor
 from torch.nn import functional
 
-from boildown.core.hardware import like, onto
-from boildown.core.randomness import below
+from boildown.core.hardware import like
+from boildown.core.randomness import below, drawn
 
 View = Callable[[Tensor], Tensor]
+Operation = Callable[[Tensor, Tensor], Tensor]
+_LEAST_EACH = 10  # Images for each operation, from which one more or less does not matter.
 
 
 def draw_view(family: str, flip: bool, count: int, rng: Generator) -> View:
     """Pick one operation of `family`, with parameters for `count` images. A count of 1 fits any batch."""
     if family == "none":
         return lambda images: images
-    operations = _operations(family, flip)
-    operation = operations[below(len(operations), rng)]
-    noise = torch.rand(3, count, generator=rng) * 2 - 1
+    operation, noise = _one_of(family, flip, rng), _noise(count, rng)
     return lambda images: images if _is_features(images) else operation(images, like(noise, images))
 
 
 def augment(images: Tensor, family: str, flip: bool, rng: Generator) -> Tensor:
     """Apply one operation, with each image's own parameters."""
-    return draw_view(family, flip, len(images), rng)(images)
+    return images if family == "none" or _is_features(images) else _applied(_one_of(family, flip, rng), images, rng)
 
 
 def augment_variously(images: Tensor, family: str, flip: bool, rng: Generator, share: float = 1.0) -> Tensor:
     """Divide a random `share` of the images equally between the family's operations."""
-    if family == "none" or _is_features(images) or not len(images):
+    if family == "none" or _is_features(images) or not (count := len(images)):
         return images
-    operations = _operations(family, flip)
+    operations, varied = _operations(family, flip), round(share * count)
     if len(operations) == share == 1:
         return augment(images, family, flip, rng)
-    order = torch.randperm(len(images), generator=rng)
-    chosen, rest = images.index_select(0, onto(order, images.device)).tensor_split([round(share * len(images))])
-    turns = torch.randperm(len(operations), generator=rng).tolist()
-    done = [
-        operations[turn](part, like(torch.rand(3, len(part), generator=rng) * 2 - 1, part))
-        for turn, part in zip(turns, chosen.tensor_split(len(operations)), strict=True)
-        if len(part)
-    ]
-    return torch.cat([*done, rest]).index_select(0, onto(order.argsort(), images.device))
+    if varied < _LEAST_EACH * len(operations):  # The first operations get any images that are left over.
+        first = below(len(operations), rng)
+        operations = operations[first:] + operations[:first]
+    order = drawn(lambda rng: torch.randperm(count, generator=rng), rng, images.device)
+    chosen, rest = images.index_select(0, order).tensor_split([varied])
+    parts = zip(operations, chosen.tensor_split(len(operations)), strict=True)
+    done = [_applied(operation, part, rng) for operation, part in parts if len(part)]
+    return torch.cat([*done, rest]).index_select(0, order.argsort())
 
 
-def _operations(family: str, flip: bool) -> list[Callable[[Tensor, Tensor], Tensor]]:
+def _noise(count: int, rng: Generator) -> Tensor:
+    return torch.rand(3, count, generator=rng) * 2 - 1
+
+
+def _applied(operation: Operation, images: Tensor, rng: Generator) -> Tensor:
+    return operation(images, drawn(partial(_noise, len(images)), rng, images.device).to(images.dtype))
+
+
+def _one_of(family: str, flip: bool, rng: Generator) -> Operation:
+    operations = _operations(family, flip)
+    return operations[below(len(operations), rng)]
+
+
+def _operations(family: str, flip: bool) -> list[Operation]:
     if family == "crop":  # Ordinary loops do both to every image, where the papers pick one operation.
         return [partial(_crop, flip=flip)]
     return _FAMILIES[family] + ([_mirror] if flip else [])
@@ -157,7 +169,7 @@ def _cutout(images: Tensor, noise: Tensor, inside: bool) -> Tensor:
     return images * ~(covered[0][:, None, :, None] & covered[1][:, None, None, :])
 
 
-_FAMILIES: dict[str, list[Callable[[Tensor, Tensor], Tensor]]] = {
+_FAMILIES: dict[str, list[Operation]] = {
     "frepo": [_mild_colour, _zoom, partial(_rotate, outside="border"), _translate, partial(_cutout, inside=True)],
     "dsa": [_strong_colour, _shift, partial(_cutout, inside=False), _scale, partial(_rotate, outside="zeros")],
 }

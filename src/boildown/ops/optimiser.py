@@ -63,8 +63,10 @@ class Optimiser(nn.Module):
         Where `usable` is false nothing moves. It is a tensor, so that the host need not wait to learn it.
         """
         self.count += 1
-        if self.kind == "adamw":
-            self._fused_adamw(scale)
+        if self.kind in ("adam", "adamw") and not self.l2_penalty:
+            for rate in set(self.rates):
+                self._fused_adamw(rate, scale, None if usable is None else (~usable).float())
+            self.clear()
             return
         for i, (parameter, rate) in enumerate(zip(self.learned, self.rates, strict=True)):
             if parameter.grad is not None:
@@ -77,28 +79,32 @@ class Optimiser(nn.Module):
                 parameter.sub_(direction if usable is None else direction * usable, alpha=rate * scale)
         self.clear()
 
-    def _fused_adamw(self, rate: float) -> None:
-        """One kernel for all of a network's parameters. For small networks a loop over them costs a tenth of a step."""
-        used = [i for i, parameter in enumerate(self.learned) if parameter.grad is not None]
-        means, squares = ([getattr(self, f"{moment}{i}") for i in used] for moment in ("mean", "square"))
-        counts = [torch.full((), self.count - 1.0, device=means[0].device) for _ in used]  # It adds one to each.
+    def _fused_adamw(self, rate: float, scale: float, unusable: Tensor | None) -> None:
+        """One kernel for all the parameters of one rate. For small networks a loop costs a tenth of a step."""
+        gradients = {
+            i: own.grad for i, own in enumerate(self.learned) if own.grad is not None and self.rates[i] == rate
+        }
+        if not gradients:
+            return
+        means, squares = ([getattr(self, f"{moment}{i}") for i in gradients] for moment in ("mean", "square"))
+        counts = torch.full((len(means),), self.count - 1.0, device=means[0].device)  # It adds one to each.
         adamw(
-            [self.learned[i] for i in used],
-            self.gradients(),
+            [self.learned[i] for i in gradients],
+            list(gradients.values()),
             means,
             squares,
             [],
-            counts,
+            list(counts.unbind()),
+            found_inf=unusable,
             fused=True,
             amsgrad=False,
             beta1=self.momentum,
             beta2=_SECOND_BETA,
-            lr=rate,
+            lr=rate * scale,
             weight_decay=self.shrinkage,
             eps=_EPSILON["adam"],
             maximize=False,
         )
-        self.clear()
 
     def _direction(self, i: int, parameter: Tensor, gradient: Tensor) -> Tensor:
         mean: Tensor = getattr(self, f"mean{i}")

@@ -1,6 +1,6 @@
 """Kernel ridge regression, shared by FRePo, KIP, RFAD and the `krr` protocol."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import torch
 from torch import Tensor
@@ -11,14 +11,14 @@ from boildown.ops.products import row_products
 _FORGIVING_RIDGE = 1e-2  # From here, the rounding of a float32 kernel is small beside the ridge.
 
 
-def ridge_solve(kernel: Tensor, targets: Tensor, ridge: float, rows: int | None = None) -> Tensor:
+def ridge_solve(kernel: Tensor, targets: Tensor, ridge: float) -> Tensor:
     """Return (kernel + lambda I)^-1 targets in float64, with lambda = ridge x trace / rows.
 
     A relative ridge suits any feature scale. It also bounds the condition number by rows / ridge, so in
     float64 the factorisation holds even when duplicate images make the kernel singular.
     """
     kernel = kernel.double()
-    shift = ridge * kernel.diagonal().sum() / (rows or len(kernel)) + 1e-30
+    shift = ridge * kernel.diagonal().sum() / len(kernel) + 1e-30
     identity = torch.eye(len(kernel), dtype=kernel.dtype, device=kernel.device)
     return torch.linalg.solve_ex(kernel + shift * identity, targets.double()).result
 
@@ -29,19 +29,31 @@ def ridge_weights(support: Tensor, targets: Tensor, ridge: float) -> Tensor:
     Predicting through these weights costs k columns where the query kernel would cost m.
     """
     exact = support if ridge >= _FORGIVING_RIDGE else support.double()
-    if len(support) > support.shape[1]:  # The same predictor from the smaller of the two systems.
-        return ridge_solve(exact.T @ exact, exact.T @ targets.to(exact), ridge, rows=len(support)).to(support.dtype)
-    shift = ridge * exact.square().sum() / len(exact) + 1e-30
+    shift, wanted = ridge * exact.square().sum() / len(exact) + 1e-30, targets.to(exact)
+
+    def to_weights(coefficients: Tensor) -> Tensor:
+        return (coefficients.T @ exact).T  # Ten times as fast as exact.T @ coefficients.
+
+    if len(exact) > exact.shape[1]:  # The same predictor from the smaller of the two systems.
+        return _solved(exact.T, shift, lambda w: to_weights(wanted - exact @ w), to_weights(wanted)).to(support.dtype)
+    return to_weights(_solved(exact, shift, lambda c: wanted - exact @ to_weights(c), wanted)).to(support.dtype)
+
+
+def _solved(rows: Tensor, shift: Tensor, left_over: Callable[[Tensor], Tensor], wanted: Tensor) -> Tensor:
+    """Solve (rows rows^T + shift I) x = wanted. `left_over(x)` is wanted - rows rows^T x, by narrow products."""
+
+    def solve(right: Tensor) -> Tensor:
+        half = torch.linalg.solve_triangular(factor, right.double(), upper=False)
+        return torch.linalg.solve_triangular(factor.T, half, upper=True).to(rows)
+
     with torch.no_grad():
-        kernel = row_products(exact.detach(), exact.detach()).double()
-        kernel.diagonal().add_(shift)
-        factors = torch.linalg.lu_factor_ex(kernel)[:2]
-        solution = torch.linalg.lu_solve(*factors, targets.double()).to(exact)
+        system = row_products(plain := rows.detach().contiguous(), plain).double()
+        system.diagonal().add_(shift)
+        factor = torch.linalg.cholesky_ex(system).L
+        solution = solve(wanted)
     # Solving again for the residual, which is near zero, gives the solution its gradient. That way no product in
-    # the backward pass is wider than the targets, where differentiating the kernel would take two of its own size.
-    residual = targets.to(exact) - ((solution.T @ exact) @ exact.T).T - shift * solution
-    solution = solution + torch.linalg.lu_solve(*factors, residual.double()).to(exact)
-    return (solution.T @ exact).T.to(support.dtype)  # Ten times as fast as exact.T @ solution.
+    # the backward pass is wider than the targets, where differentiating the system would take two of its own size.
+    return solution + solve(left_over(solution) - shift * solution)
 
 
 def half_squared_errors(predicted: Tensor, targets: Tensor) -> Tensor:

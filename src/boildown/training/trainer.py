@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Generator, Tensor, nn
@@ -11,6 +12,7 @@ from torch.nn import functional
 from boildown.core.hardware import Hardware, keep_freed_memory
 from boildown.core.progress import announce
 from boildown.core.recipe import Recipe
+from boildown.core.replay import Replayer
 from boildown.core.task import Batch, NetworkFactory, Shape, Task
 from boildown.core.world import ALONE, World
 from boildown.networks.catalogue import build_network
@@ -31,6 +33,7 @@ class Trainer(nn.Module):
         self.optimiser = Optimiser(recipe.optimiser, [(learned, 1.0)], recipe.momentum_at(0, 1), **decay)
         self.untrained = copy.deepcopy(network).frozen() if recipe.centre else None
         self.whole_batches = network.couples_examples
+        self._replayer = Replayer(learned)
         network.frozen()
 
     @staticmethod
@@ -61,6 +64,14 @@ class Trainer(nn.Module):
         """Take one step. The ranks of a `world` divide the batch, so all must call this with the same one."""
         # A user's network may hold layers that would behave differently on part of a batch.
         world = ALONE if self.network.users_own else world.for_rows(len(batch) // 2)
+        key = None if self.network.users_own or world.size > 1 else ()
+        self._replayer(key, partial(self._differentiate, world), batch.tensors, [rng])
+        self.optimiser.step(rate)
+
+    def _differentiate(
+        self, world: World, x: Tensor, target: Tensor, label: Tensor, weight: Tensor, rng: Generator
+    ) -> tuple[()]:
+        batch = Batch(x, target, label, weight)
         own = replace(batch, x=augment(batch.x, self.recipe.augment, self.recipe.flip, rng))[world.rows(len(batch))]
         self.network.train().share_statistics(world)
         for parameter in self.optimiser.learned:
@@ -71,8 +82,8 @@ class Trainer(nn.Module):
                 part = own[start : start + size]
                 (self._errors(self(part.x), part) @ part.weight / len(batch)).backward()
         world.add_up(*self.optimiser.gradients())
-        self.optimiser.step(rate)
         self.network.frozen()
+        return ()
 
     def _errors(self, output: Tensor, batch: Batch) -> Tensor:
         if self.recipe.loss == "mse":
