@@ -32,7 +32,7 @@ class Recipe(Settings):
     batch: int = setting(100, "Largest batch.", at_least=1)
     warmup: int = setting(0, "Updates over which the rate rises from 0.", at_least=0)
     schedule: str = setting("constant", "Course of the rate.", choices=("constant", "cosine", "drop", "one-cycle"))
-    augment: str = setting("none", "Augmentation family.", choices=AUGMENTATIONS)
+    augment: str = setting("none", "Augmentation family.", choices=(*AUGMENTATIONS, "resized-crop"))
     flip: bool = setting(False, "Whether mirroring is among the augmentations.")
     standardise: bool = setting(False, "Scale each channel by the training examples' own mean and deviation.")
     centre: bool = setting(False, "Subtract the untrained network's output.")

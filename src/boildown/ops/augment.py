@@ -50,6 +50,8 @@ def augment_variously(images: Tensor, family: str, flip: bool, rng: Generator, s
 def _operations(family: str, flip: bool) -> list[Callable[[Tensor, Tensor], Tensor]]:
     if family == "crop":  # Ordinary loops do both to every image, where the papers pick one operation.
         return [partial(_crop, flip=flip)]
+    if family == "resized-crop":
+        return [partial(_resized_crop, flip=flip)]
     return _FAMILIES[family] + ([_mirror] if flip else [])
 
 
@@ -141,6 +143,13 @@ def _crop(images: Tensor, noise: Tensor, flip: bool) -> Tensor:
         columns = torch.where(noise[2, :, None] > 0, columns.flip(1), columns)
     index = (rows[:, :, None] * width + columns[:, None]).flatten(1)[:, None].expand(count, channels, -1)
     return images.flatten(2).gather(2, index).view(images.shape)
+
+
+def _resized_crop(images: Tensor, noise: Tensor, flip: bool) -> Tensor:
+    """Enlarge a part with 35 to 100% of the area. The noise's size gives the area, and its sign the mirroring."""
+    side = (1 - 0.65 * noise[2].abs()).sqrt()
+    across = side.copysign(noise[2]) if flip else side
+    return _move(images, torch.stack([across, side]), noise[:2] * (1 - side), "border")
 
 
 def _cutout(images: Tensor, noise: Tensor, inside: bool) -> Tensor:
