@@ -23,12 +23,14 @@ from boildown.ops.ridge import half_squared_errors
 class Trainer(nn.Module):
     """A network with its optimiser. Between updates the network is frozen."""
 
-    def __init__(self, network: Network, recipe: Recipe) -> None:
+    def __init__(self, network: Network, recipe: Recipe, body_rate: float = 1.0) -> None:
         super().__init__()
         self.network, self.recipe = network, recipe
         learned = [parameter for parameter in network.parameters() if parameter.requires_grad]
+        head = set(network.head.parameters())
+        groups = [([parameter], 1.0 if parameter in head else body_rate) for parameter in learned]
         decay = {"shrinkage" if recipe.optimiser == "adamw" else "l2_penalty": recipe.weight_decay}
-        self.optimiser = Optimiser(recipe.optimiser, [(learned, 1.0)], recipe.momentum_at(0, 1), **decay)
+        self.optimiser = Optimiser(recipe.optimiser, groups, recipe.momentum_at(0, 1), **decay)
         self.untrained = copy.deepcopy(network).frozen() if recipe.centre else None
         self.whole_batches = network.couples_examples
         network.frozen()
