@@ -28,6 +28,8 @@ def _reason(error: Exception) -> str:
 def _made(name: str, factory: NetworkFactory) -> nn.Module:
     try:
         model = factory()
+    except InputError:  # It has its own remedy.
+        raise
     except Exception as error:
         raise InputError(
             f"The network factory {name!r} failed: {_reason(error)}. It must work when called with no arguments."
