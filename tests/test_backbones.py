@@ -4,7 +4,6 @@ import json
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 import pytest
 import tiny_models
 import torch
@@ -13,6 +12,7 @@ from huggingface_hub.utils import httpx
 from PIL import Image
 from safetensors.torch import load_file, save_file
 from samples import rng
+from tiny_models import timm_resnet18, write_timm
 from torch.nn import functional
 from transformers import modeling_utils
 
@@ -82,43 +82,6 @@ def test_the_quick_route_gives_the_same_features(tmp_path, make):
     torch.testing.assert_close(
         describer.features(2 * images - 1), functional.normalize(plain(images)), atol=1e-4, rtol=0
     )
-
-
-def timm_resnet18():
-    """Weights under timm's names, and the network written out."""
-    weights, generator = {"fc.weight": torch.zeros(2, 512)}, rng()
-
-    def layer(x, convolution, norm, width, side, stride):
-        if f"{norm}.bias" not in weights:
-            shape = (width, x.shape[1], side, side)
-            weights[f"{convolution}.weight"] = torch.randn(shape, generator=generator) / np.prod(shape[1:]) ** 0.5
-            for name, least in (("running_mean", 0), ("running_var", 1), ("weight", 1), ("bias", 0)):
-                weights[f"{norm}.{name}"] = least + torch.rand(width, generator=generator) / 10
-            weights[f"{norm}.num_batches_tracked"] = torch.tensor(1)
-        x = functional.conv2d(x, weights[f"{convolution}.weight"], stride=stride, padding=side // 2)
-        return functional.batch_norm(
-            x, *(weights[f"{norm}.{n}"] for n in ("running_mean", "running_var", "weight", "bias"))
-        )
-
-    def features(x):
-        x = functional.max_pool2d(layer(x, "conv1", "bn1", 64, 7, 2).relu(), 3, 2, 1)
-        for stage, block in np.ndindex(4, 2):
-            name, width, stride = f"layer{stage + 1}.{block}", 64 << stage, 1 + (stage > 0 and block == 0)
-            y = layer(x, f"{name}.conv1", f"{name}.bn1", width, 3, stride).relu()
-            y = layer(y, f"{name}.conv2", f"{name}.bn2", width, 3, 1)
-            x = (
-                y + (x if stride == 1 else layer(x, f"{name}.downsample.0", f"{name}.downsample.1", width, 1, 2))
-            ).relu()
-        return x.mean((2, 3))
-
-    return weights, features
-
-
-def write_timm(folder, architecture, weights):
-    settings = {"input_size": [3, 32, 32], "crop_pct": 0.8, "mean": [0.5] * 3, "std": [0.25] * 3}
-    (folder / "config.json").write_text(json.dumps({"architecture": architecture, "pretrained_cfg": settings}))
-    save_file(weights, folder / "model.safetensors")
-    return str(folder)
 
 
 def test_timms_resnets_load_without_timm(tmp_path):

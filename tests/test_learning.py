@@ -24,7 +24,8 @@ def test_every_form_learns(form):
     assert_learns(form=form)
 
 
-@pytest.mark.parametrize("protocol", [name for name in PROTOCOLS if name != "pretrained"])  # That has its own file.
+# These two have files of their own.
+@pytest.mark.parametrize("protocol", [name for name in PROTOCOLS if name not in ("pretrained", "finetune")])
 def test_every_protocol_gets_a_set_that_trains_its_networks(protocol):
     assert from_noise(protocol=protocol, steps=0).protocol.name == protocol
     assert_learns(protocol=protocol)

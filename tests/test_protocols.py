@@ -211,7 +211,8 @@ def test_a_folded_batch_norm_equals_the_two_layers():
     assert_close(layer.eval()(x), layer.norm(layer.convolution(x)))
 
 
-@pytest.mark.parametrize("name", [name for name in PROTOCOLS if name != "pretrained"])  # That takes no steps.
+# The first takes no steps, and no set is made for the second.
+@pytest.mark.parametrize("name", [name for name in PROTOCOLS if name not in ("pretrained", "finetune")])
 def test_an_abridged_protocol_is_cheap_and_keeps_what_the_set_was_made_for(name):
     whole = named(name, Sizes(3, 10, 10))
     brief = whole.abridged(100)

@@ -77,9 +77,9 @@ class Assessment:
         scorers: dict[str | None, Scorer] = {}
         selections: dict[str | None, Tensor] = {}
         for protocol in protocols:
-            if protocol.backbone not in scorers:
-                scorers[protocol.backbone] = Scorer.of(self.data, protocol, self.hardware, self.seed, self.factories)
-            scorer, guide = scorers[protocol.backbone], selectors_protocol(protocol, protocols, self.small.protocol)
+            if (model := protocol.pretrained_model) not in scorers:
+                scorers[model] = Scorer.of(self.data, protocol, self.hardware, self.seed, self.factories)
+            scorer, guide = scorers[model], selectors_protocol(protocol, protocols, self.small.protocol)
             if baseline and guide.backbone not in selections:
                 selections[guide.backbone] = self._picks(scorer, guide)
             picks = None if self.thrifty and contests and not protocol.is_solved else selections.get(guide.backbone)
@@ -94,7 +94,7 @@ class Assessment:
         if teacher is None:
             names = small.protocol.recipe.networks
             at_hand = all(name in self.factories or "own:" not in name for name in names)
-            protocol, seed = small.protocol if at_hand else scored, small.made_with.get("seed", self.seed)
+            protocol, seed = small.protocol if at_hand else scored.untuned(), small.made_with.get("seed", self.seed)
             examples = small.sizes.ipc * len(small.classes)
             teacher = Teacher.of(self.data.train, protocol, self.hardware, seed, self.factories, examples)
         sample = teacher.soft_labels(self.data.train.images(self.data.train.spread(16)))
@@ -121,7 +121,7 @@ class Assessment:
         plans = [
             (contest, self._runs(contest, soft, runs, count)) for contest, count in zip(contests, draws, strict=True)
         ]
-        for _, group in groupby(plans, lambda plan: plan[0].protocol.backbone):  # These share a scorer.
+        for _, group in groupby(plans, lambda plan: plan[0].protocol.pretrained_model):  # These share a scorer.
             together = list(group)
             together[0][0].scorer.answers([run for _, kinds in together for some in kinds.values() for run in some])
         results: list[dict[str, Any]] = []
@@ -193,7 +193,10 @@ class Assessment:
         overall["beaten"] = sum(draws_beaten(result, result["random"], test) for result in judged)
         if (lacking := _LEAST_DEGREES - int(spread_of(repeats, test).degrees)) > 0:
             brief = first.protocol.abridged(len(small)).shortened(_BRIEF_UPDATES, len(small))
-            repeats = [*repeats, first.scorer.score_random(small, brief, 1 + lacking)]
+            if brief == first.protocol:  # Its first draws are those that were made already, and count once.
+                repeats = [first.scorer.score_random(small, brief, repeats[0]["runs"] + lacking), *repeats[1:]]
+            else:
+                repeats = [*repeats, first.scorer.score_random(small, brief, 1 + lacking)]
         own = Spread(0.0) if all(contest.protocol.is_solved for contest in contests) else spread_of(judged, test)
         found = judge_runs(overall, overall["random"], repeats, test, own=own)
         figures = figures_of(results, judged, test, private=bool(small.privacy))

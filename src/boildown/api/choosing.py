@@ -42,6 +42,7 @@ _HELP = {
     "protocols": {
         "plain": "An ordinary training loop on 8-bit files, with crops and cross-entropy.",
         "pretrained": "Logistic regression on a frozen pretrained model's features.",
+        "finetune": "Training all of a pretrained model. It scores sets, which are made for pretrained.",
         "quick": "A narrow network on whitened images and learned labels, as fit() trains it.",
         "frepo": "The training in FRePo's paper.",
         "krr": "That network's features with a kernel ridge head.",

@@ -47,7 +47,8 @@ def evaluate(
 
     Args:
         set: A set, its file, or a file that `convert` reads.
-        protocol: The training to score it under. By default, the one that it was made for.
+        protocol: The training to score it under. By default, the one that it was made for. `finetune` trains all
+            of a pretrained model.
         network: One or several architectures to train in place of the protocol's own.
         baseline: Also score random subsets and a selector's picks of the same storage, under the same training.
         full_epochs: Also train on all the data for this many epochs, for the ceiling and hard-label recovery.

@@ -26,6 +26,11 @@ def protocol_name(
         photos: Whether the images are larger than small networks take.
         pretrained_network: Whether --network names pretrained models; None if it names nothing.
     """
+    if named == "finetune":
+        raise InputError(
+            "finetune scores a set, and the sets for it are those made for pretrained. Make this one with --protocol "
+            "pretrained, and then pass --protocol finetune to evaluate."
+        )
     if memory and named not in (None, memory):
         raise InputError(f"The memory was made for {memory}, and a set has one protocol. Leave --protocol out.")
     name = named or memory or ("pretrained" if pretrained_network else authors or ("pretrained" if photos else "plain"))

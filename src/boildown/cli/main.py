@@ -74,7 +74,8 @@ Preset = Annotated[str, Option(help="fast is our recipe; paper is the authors'."
 _PROTOCOLS = (
     "plain (an ordinary loop on 8-bit files), pretrained (a head on a frozen model), quick, frepo, dc, krr or rfad"
 )
-Protocol = Annotated[str | None, Option(help=f"{_PROTOCOLS}. By default the set's own.")]
+_FINETUNE = "finetune (all of a pretrained model)"
+Protocol = Annotated[str | None, Option(help=f"{_PROTOCOLS}; or {_FINETUNE}. By default the set's own.")]
 MadeFor = Annotated[
     str | None,
     Option(help=f"The training to distil for: {_PROTOCOLS}. By default the method's own, or pretrained for photos."),

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from boildown.core.errors import choose
+from boildown.core.errors import InputError, choose
 from boildown.core.recipe import Recipe, dc_recipe
 
 BACKBONE_PREFIX = "hf:"
@@ -18,6 +18,7 @@ BACKBONE_PREFIX = "hf:"
 BACKBONES = "hf:facebook/dinov2-small,hf:microsoft/resnet-18"
 # Scores also use the first of these that a set was not made with.
 WITNESSES = ("hf:microsoft/resnet-50", "hf:microsoft/swin-tiny-patch4-window7-224", "hf:google/vit-base-patch16-224")
+FINETUNE = "finetune"
 _BRIEF_UPDATES = 500
 
 
@@ -34,6 +35,7 @@ class Scoring(NamedTuple):
 
 _OF_NETWORKS = Scoring("kmeans", "pixels", 1, 18, 2000, 20)
 _OF_HEADS = Scoring("herding", "network", 3, 30, 300, 4)  # A head costs little to fit, and a photo much to describe.
+_OF_TUNING = _OF_HEADS._replace(draws=1, more_draws=6)
 
 
 @dataclass(frozen=True)
@@ -46,13 +48,23 @@ class Protocol:
     ridge_head: bool = False  # Whether a kernel ridge head replaces the trained one.
 
     @property
-    def backbone(self) -> str | None:
-        """The frozen model that turns pixels into what the first network sees, if there is one."""
+    def pretrained_model(self) -> str | None:
+        """The one that the first network builds on, whether frozen or tuned."""
         return self.recipe.networks[0] if is_backbone(self.recipe.network) else None
 
     @property
+    def is_tuned(self) -> bool:
+        """Whether a pretrained model's own weights are trained."""
+        return self.name == FINETUNE
+
+    @property
+    def backbone(self) -> str | None:
+        """The frozen model that turns pixels into what the first network sees, if there is one."""
+        return None if self.is_tuned else self.pretrained_model
+
+    @property
     def scoring(self) -> Scoring:
-        return _OF_HEADS if self.backbone else _OF_NETWORKS
+        return _OF_TUNING if self.is_tuned else _OF_HEADS if self.backbone else _OF_NETWORKS
 
     @property
     def is_solved(self) -> bool:
@@ -68,9 +80,25 @@ class Protocol:
 
     def with_network(self, network: str, fallback: "Protocol") -> "Protocol":
         """Swap the network and keep the rest. A backbone brings its own training, and `fallback` takes that away."""
+        if self.is_tuned:
+            if not is_backbone(network):
+                raise InputError(
+                    f"The {FINETUNE} protocol starts from a pretrained model, and {network} is none. Give --network as "
+                    "hf:OWNER/MODEL or hf:FOLDER, or leave --protocol out."
+                )
+            return self.changed(network=network)
         if is_backbone(network):
             return pretrained(network).with_labels_of(self)
         return (fallback.with_labels_of(self) if self.backbone else self).changed(network=network)
+
+    def swapped_for(self, name: str, sizes: "Sizes") -> "Protocol":
+        """Another row, for a set made for this one. No paper fixes how fine-tuning mirrors, so the set says."""
+        chosen = named(name, sizes).with_labels_of(self)
+        return chosen.changed(flip=self.recipe.flip) if chosen.is_tuned else chosen
+
+    def untuned(self) -> "Protocol":
+        """Selectors and teachers leave a pretrained model frozen."""
+        return pretrained(self.recipe.network).with_labels_of(self) if self.is_tuned else self
 
     def with_soft_labels(self) -> "Protocol":
         """Cross-entropy on each image's row of probabilities, in place of its class."""
@@ -153,6 +181,17 @@ _PLAIN = Recipe(
     augment="crop",
     standardise=True,
 )
+_TUNING = Recipe(
+    network="hf:microsoft/resnet-18",
+    loss="ce",
+    lr=1e-3,
+    steps=50,
+    steps_grow=True,
+    batch=32,
+    warmup=5,
+    schedule="cosine",
+    augment="resized-crop",
+)
 
 
 def _mirroring_colour(recipe: Recipe, sizes: Sizes) -> Recipe:
@@ -177,6 +216,7 @@ def _rfad(sizes: Sizes) -> Recipe:
 PROTOCOLS: dict[str, Callable[[Sizes], Protocol]] = {
     "plain": lambda sizes: Protocol("plain", _mirroring_colour(_PLAIN, sizes), eight_bit=True, hard_labels=True),
     "pretrained": lambda sizes: pretrained(BACKBONES),
+    FINETUNE: lambda sizes: Protocol(FINETUNE, _mirroring_colour(_TUNING, sizes), eight_bit=True, hard_labels=True),
     "quick": lambda sizes: Protocol("quick", _mirroring_colour(_QUICK, sizes), "zca"),
     "frepo": lambda sizes: Protocol("frepo", _mirroring_colour(_WIDE, sizes), "zca"),
     "krr": lambda sizes: Protocol("krr", _mirroring_colour(_WIDE, sizes), "zca", ridge_head=True),
@@ -193,6 +233,11 @@ def pretrained(backbones: str) -> Protocol:
     """Logistic regression on a frozen backbone's features, which have unit length. scikit-learn's C is 100."""
     head = Recipe(network=backbones, loss="ce", optimiser="lbfgs", weight_decay=0.01, steps=0)
     return Protocol("pretrained", head, eight_bit=True, hard_labels=True)
+
+
+def tuned_share(batch_norm: bool) -> float:
+    """Of the head's rate, for pretrained weights. At a ResNet's, DINOv2 loses most of what it knew."""
+    return 0.1 if batch_norm else 0.01
 
 
 def probe(backbone: str) -> Protocol:

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
-from boildown.core.protocol import BACKBONES, WITNESSES, Protocol, is_backbone, named
+from boildown.core.protocol import BACKBONES, WITNESSES, Protocol, is_backbone
 from boildown.networks.hub import Unavailable
 from boildown.networks.pretrained import is_from_folder, require
 from boildown.sets.distilled import DistilledSet
@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 def protocol_for(name: str | None, small: DistilledSet, flip: bool | None = None) -> Protocol:
     """The set's own, or a named one. A set made for `dc` brings its rate and whitening, as in MTT's paper."""
     own = small.protocol
-    chosen = own if name is None else named(name, small.sizes).with_labels_of(own)
+    chosen = own if name is None else own.swapped_for(name, small.sizes)
     if name == own.name == "dc":
         chosen = replace(chosen.changed(lr=own.recipe.lr), whitening=own.whitening)
     return chosen if flip is None else chosen.changed(flip=flip)
@@ -45,8 +45,9 @@ def judged_networks(made_for: Protocol, scored: list[str]) -> list[str]:
 
 def selectors_protocol(protocol: Protocol, scored: Sequence[Protocol], made_for: Protocol) -> Protocol:
     """Whose features a selector compares. Like the set, it gets the models that the set was made with."""
-    own = [one.backbone for one in scored if one.backbone and one.backbone in made_for.recipe.networks]
-    return protocol.changed(network=",".join(own)) if protocol.backbone and own else protocol
+    own = [name for one in scored if (name := one.pretrained_model) and name in made_for.recipe.networks]
+    guide = protocol.untuned()
+    return guide.changed(network=",".join(own)) if guide.backbone and own else guide
 
 
 def is_witness(network: str, made_for: Protocol) -> bool:

@@ -208,8 +208,8 @@ class Scorer:
         return Run(key, examples, size, protocol, seed, number, note)
 
     def _is_cached(self, run: Run) -> bool:
-        """A name does not say what a user's network is. A head is known by its preparation's fingerprint."""
-        return run.protocol.is_solved or run.protocol.recipe.networks[0] not in self.factories
+        """A name does not say what a user's network is. A pretrained model is known by its fingerprint."""
+        return bool(run.protocol.pretrained_model) or run.protocol.recipe.networks[0] not in self.factories
 
     def _known(self, run: Run) -> Tensor | None:
         if run.key in self._answers:

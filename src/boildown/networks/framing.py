@@ -46,6 +46,11 @@ def colour_map(preprocessing: Preprocessing) -> tuple[Tensor, Tensor]:
     return torch.stack(primaries, dim=1) - black[:, None], black
 
 
+def recoloured(images: Tensor, matrix: Tensor, offset: Tensor) -> Tensor:
+    """Apply a `colour_map` to grey or colour images."""
+    return torch.einsum("ij,njhw->nihw", matrix, images.expand(-1, 3, -1, -1)) + offset[:, None, None]
+
+
 def frame_for(preprocessing: Preprocessing, height: int, width: int) -> Frame:
     """In the card, red rises from top to bottom and green from left to right.
 

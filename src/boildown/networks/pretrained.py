@@ -20,7 +20,7 @@ from boildown.core.protocol import BACKBONE_PREFIX, is_backbone
 from boildown.core.randomness import as_global
 from boildown.core.task import NetworkFactory
 from boildown.networks import hub
-from boildown.networks.framing import Frame, colour_map, frame_for
+from boildown.networks.framing import Frame, colour_map, frame_for, recoloured
 
 _OWN = f"{BACKBONE_PREFIX}own:"
 _DEPTHS = 4  # At which textures are measured.
@@ -103,8 +103,8 @@ class Pretrained(nn.Module):
 
     def __init__(self, source: str) -> None:
         super().__init__()
-        model, missing, self.preprocessing, settings = hub.load(source)
-        self.name = Path(source).name
+        model, missing, self.preprocessing, settings, _ = hub.load(source)
+        self.source, self.name = source, Path(source).name
         # A classifier's checkpoint has no pooling layer, and the one made in its place is random.
         self.pooled = not any("pooler" in key for key in missing)
         if absent := sorted(key for key in missing if "pooler" not in key):
@@ -143,7 +143,7 @@ class Pretrained(nn.Module):
 
     def describe(self, framed: Tensor, textures: bool = True) -> list[Tensor]:
         """The pooled features, and then each channel's mean and root mean square at a few depths."""
-        x = torch.einsum("ij,njhw->nihw", self.colours, framed.expand(-1, 3, -1, -1)) + self.black[:, None, None]
+        x = recoloured(framed, self.colours, self.black)
         options = {"interpolate_pos_encoding": True} if self.resizable and x.shape[2:] != self.size else {}
         x = x.to(next(self.model.parameters()).dtype, memory_format=torch.channels_last)
         with as_global(Generator(), x.device) if self.shuffles else nullcontext():

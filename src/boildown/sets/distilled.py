@@ -19,7 +19,7 @@ from boildown.core.display import public
 from boildown.core.errors import InputError, is_out_of_memory
 from boildown.core.files import PathLike, claim_output, digest
 from boildown.core.hardware import Hardware
-from boildown.core.protocol import Protocol, Sizes, named
+from boildown.core.protocol import FINETUNE, Protocol, Sizes, named
 from boildown.core.randomness import stream
 from boildown.core.recipe import Recipe
 from boildown.core.summary import Summary
@@ -165,35 +165,49 @@ class DistilledSet(Dataset[tuple[Any, int]]):
 
     @public
     def fit(
-        self, network: str | NetworkFactory | None = None, *, teacher: bool = True, seed: int = 0, device: str = "auto"
+        self,
+        network: str | NetworkFactory | None = None,
+        *,
+        protocol: str | None = None,
+        teacher: bool = True,
+        seed: int = 0,
+        device: str = "auto",
     ) -> Classifier:
         """Train the network that the set was made for, or `network` in its place, by the set's protocol.
 
         The result has `predict` and `predict_proba` for images of any kind, and `save`.
 
         Args:
+            protocol: `finetune` trains all of a pretrained model instead, which `save_pretrained` then writes.
             teacher: Under `quick` and `frepo`, train the set's own network first, and let `network` learn from it.
         """
-        protocol = as_set(self).protocol
+        training = as_set(self).protocol
+        if protocol == FINETUNE:
+            training = training.swapped_for(FINETUNE, self.sizes)
+        elif protocol not in (None, training.name):
+            raise InputError(
+                f"fit trains by the set's own protocol, {training.name}, or by {FINETUNE}, and not by {protocol!r}. "
+                "Pass one of those, or score the set under another with evaluate."
+            )
         factories: dict[str, NetworkFactory] = {}
         if network is not None:
             name, factories = resolve_network(network)
-            protocol = protocol.with_network(name, named("quick", self.sizes))
+            training = training.with_network(name, named("quick", self.sizes))
         hardware = Hardware.detect(device)
         log.info("Training on %s.", hardware.describe())
-        preparation = prepare(protocol, Whitening(self.whitening), self.pixel_range, hardware, factories)
-        examples, rng = self.batch(preparation, protocol), stream(seed, "fit")
+        preparation = prepare(training, Whitening(self.whitening), self.pixel_range, hardware, factories)
+        examples, rng = self.batch(preparation, training), stream(seed, "fit")
 
         def train(how: Protocol, take: Callable[[Tensor], Batch] = examples.__getitem__, note: str = "") -> Model:
             return train_model(how, take, len(self), len(self.classes), hardware, rng, factories, note)
 
-        if teacher and needs_teacher(self.protocol, protocol):
-            student = for_student(protocol, len(self))
+        if teacher and needs_teacher(self.protocol, training):
+            student = for_student(training, len(self))
             # A network that does not suit is refused before the wait.
             untrained_model(student, examples.shape, len(self.classes), hardware, rng, factories)
-            model = train(student, lessons(train(self.protocol, note="the teacher"), examples, protocol, rng))
+            model = train(student, lessons(train(self.protocol, note="the teacher"), examples, training, rng))
         else:
-            model = train(protocol)
+            model = train(training)
         return Classifier(preparation, model, self.classes, self.reading, temperature(model, examples))
 
     @public

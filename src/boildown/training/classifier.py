@@ -11,11 +11,12 @@ from torch import Tensor, nn
 
 from boildown.core.display import public
 from boildown.core.errors import InputError
-from boildown.core.files import PathLike, atomic, claim_output
+from boildown.core.files import PathLike, atomic, claim_output, filling
 from boildown.core.progress import announce
 from boildown.data import loose
 from boildown.networks.heads import Headless
 from boildown.networks.network import Network
+from boildown.networks.tunable import Tunable
 from boildown.training.model import Model
 from boildown.training.preparation import Backbone, Preparation
 from boildown.training.tracing import traced
@@ -92,6 +93,22 @@ class Classifier(nn.Module):
         about = {name: getattr(self, name) for name in ("classes", "shape", "pixel_range", "temperature")}
         with atomic(target) as temporary, temporary.open("wb") as file:
             torch.export.save(program, file, extra_files={"about.json": json.dumps(about)})
+
+    @public
+    def save_pretrained(self, folder: PathLike) -> None:
+        """Write a fine-tuned model and its class names to a new folder, for the library that the model came from."""
+        if not any(isinstance(module, Tunable) for module in self.modules()):
+            raise InputError(
+                "Only a fine-tuned model has weights that transformers or timm can load. Pass protocol='finetune' "
+                "to fit, or use save."
+            )
+        if (target := claim_output(folder, overwrite=True)).is_file():
+            raise InputError(f"{target} is a file. Name a new folder.")
+        tuned = self.own_network().cpu()
+        assert isinstance(tuned, Tunable)
+        with filling(target) as temporary:
+            temporary.mkdir()
+            tuned.write(temporary, self.classes)
 
     def __repr__(self) -> str:
         return f"Classifier({len(self.classes)} classes, for images of shape {list(self.shape)})"

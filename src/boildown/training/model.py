@@ -10,12 +10,14 @@ import torch
 from torch import Generator, Tensor, nn
 
 from boildown.core.hardware import Hardware
-from boildown.core.protocol import Protocol
+from boildown.core.protocol import Protocol, tuned_share
 from boildown.core.task import Batch, NetworkFactory
 from boildown.networks.catalogue import build_network
 from boildown.networks.network import Network
+from boildown.networks.tunable import tunable_network
 from boildown.ops.ridge import ridge_weights
 from boildown.ops.whitening import Whitening
+from boildown.training.describing import load_backbone
 from boildown.training.trainer import Trainer
 
 _KRR_RIDGE = 1e-6
@@ -68,7 +70,12 @@ def train_model(
     def standardised(index: Tensor) -> Batch:
         return replace(batch := take(index), x=standardise(batch.x))
 
-    trainer = Trainer.fresh(recipe, take(torch.arange(1)).shape, classes, hardware, rng, factories)
+    shape = take(torch.arange(1)).shape
+    if protocol.is_tuned:
+        network = tunable_network(load_backbone(recipe.network, factories).source, shape, classes, hardware, rng)
+        trainer = Trainer(network, recipe, tuned_share(batch_norm=network.couples_examples))
+    else:
+        trainer = Trainer.fresh(recipe, shape, classes, hardware, rng, factories)
     network = trainer.fit(standardised, count, rng, note).network
     if protocol.ridge_head:
         examples = standardised(torch.arange(count))

@@ -29,7 +29,7 @@ _RESIDENT_SHARE = 0.25  # Of a GPU's free memory.
 class Preparation(nn.Module, ABC):
     """Called on images, it gives a network's input. Forms learn in its `space`."""
 
-    is_costly = False  # Beside the training that follows it.
+    is_costly = False  # Whether it, or the model that it prepares for, keeps every core busy.
 
     def __init__(self, space: Whitening, fingerprint: str) -> None:
         super().__init__()
@@ -94,6 +94,24 @@ class Backbone(Preparation):
         return _CHUNK_VALUES // self.model.features
 
 
+@final
+class Rescaled(Preparation):
+    """Maps images to [0, 1], for a model that is tuned and has its own preprocessing."""
+
+    is_costly = True
+
+    def __init__(self, model: Pretrained, space: Whitening, pixel_range: tuple[float, float]) -> None:
+        super().__init__(space, model.fingerprint)
+        self.pixel_range = pixel_range
+
+    def forward(self, images: Tensor) -> Tensor:
+        low, high = self.pixel_range
+        return (images - low) / (high - low)
+
+    def inputs_of(self, split: Split) -> Lookup:
+        return lambda index: self(onto(split.images(index), self.device))
+
+
 def prepare(
     protocol: Protocol,
     whitening: Whitening,
@@ -103,9 +121,10 @@ def prepare(
 ) -> Preparation:
     """`whitening` is the protocol's, as fitted on the data or as a set stores it."""
     space = Whitening(whitening.state_dict()).to(hardware.device)
-    if protocol.backbone is None:
+    if protocol.pretrained_model is None:
         return Whitened(space, protocol.whitening)
-    return Backbone(load_backbone(protocol.backbone, factories), space, pixel_range, hardware)
+    model = load_backbone(protocol.pretrained_model, factories)
+    return Rescaled(model, space, pixel_range) if protocol.is_tuned else Backbone(model, space, pixel_range, hardware)
 
 
 def _has_room(device: torch.device, size: int) -> bool:

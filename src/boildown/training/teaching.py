@@ -25,7 +25,7 @@ def needs_teacher(own: Protocol, wanted: Protocol) -> bool:
     recipe = own.recipe
     close_fit = (recipe.loss, recipe.optimiser) == ("mse", "adam") and not own.ridge_head
     at_hand = not recipe.networks[0].startswith("own:")  # A user's network cannot be built from its name.
-    return close_fit and at_hand and not wanted.is_solved and wanted.recipe.networks[0] not in recipe.networks
+    return close_fit and at_hand and not wanted.pretrained_model and wanted.recipe.networks[0] not in recipe.networks
 
 
 def for_student(protocol: Protocol, count: int) -> Protocol:
