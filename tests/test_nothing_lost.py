@@ -39,6 +39,7 @@ def test_a_comparison_keeps_the_rows_of_earlier_calls(toy, hurried):
         result = boildown.compare(toy, "out", method=method, ipc=1, steps=1, runs=1, protocol="quick")
         with open("out/table.csv", encoding="utf-8-sig") as file:
             listed = sorted(row["method"] for row in csv.DictReader(file))
+        listed.remove("kmeans")  # The picks that each set is scored beside.
         assert listed == sorted(row["method"] for row in result["results"])
         return listed
 

@@ -190,6 +190,37 @@ def test_compare_carries_on_past_a_failure_and_skips_finished_cells(hurried):
         boildown.compare(data, "out", **options | {"ipc": 2})
 
 
+def test_compare_lists_the_picks_that_it_scored(command, toy_file, hurried):
+    arguments = "compare", toy_file, "-o", "out", "--ipc", 1, "--steps", 1, "--runs", 1, "--network", "mlp"
+    found = command(*arguments, "--json")
+    (picks,), scored = found["picks"], found["results"][0]["selector"]
+    assert (picks["method"], picks["ipc"], picks["accuracies"]) == ("kmeans", 1, scored["accuracies"])
+    assert re.search(rf"kmeans +real picks +1 +{scored['mean']:.1%}", command(*arguments))
+    with open("out/table.csv", encoding="utf-8-sig") as file:
+        last = list(csv.DictReader(file))[-1]
+    assert (last["method"], last["form"], float(last["mean"])) == ("kmeans", "real picks", scored["mean"])
+    assert "kmeans, real picks" in Path("out/report.html").read_text()
+    assert command(*arguments, "--method", "kmeans", "--json")["picks"] == []  # They have a cell of their own now.
+
+
+def test_compare_makes_and_scores_each_set_for_the_network(toy, hurried):
+    def mine():
+        return torch.nn.Sequential(torch.nn.Flatten(), torch.nn.LazyLinear(8), torch.nn.Linear(8, 3))
+
+    options = {"method": ["frepo", "random"], "ipc": [1, 2], "steps": 1, "runs": 1}
+    found = boildown.compare(toy, "out", network=mine, **options)
+    assert found["network"] == "own:mine" and found["full"] and len(found["results"]) == 4
+    for cell in found["cells"]:
+        assert cell["score"]["networks"] == boildown.load(f"out/{cell['name']}.safetensors").protocol.recipe.networks
+        assert cell["score"]["networks"] == ["own:mine"]
+    assert [picks["ipc"] for picks in found["picks"]] == [1, 2]
+    with pytest.raises(boildown.InputError, match="differs in network"):
+        boildown.compare(toy, "out", **options)
+    with pytest.raises(boildown.InputError, match="takes no pretrained model"):
+        boildown.compare(toy, "other", network="hf:some/model", protocol="plain", **options)
+    assert not Path("other").exists()
+
+
 def test_the_compare_command(command, toy_file, hurried):
     arguments = (
         "compare",

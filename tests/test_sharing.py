@@ -154,5 +154,6 @@ def test_a_killed_export_into_an_empty_folder_can_be_repeated(small):
 
 
 def test_a_transform_gets_the_pictures_that_a_folder_would_hold(small):
-    image, label = replace(small, transform=lambda picture: np.asarray(picture.rotate(180)))[5]
+    small.save("set.safetensors")
+    image, label = boildown.load("set.safetensors", transform=lambda picture: np.asarray(picture.rotate(180)))[5]
     assert label == 2 and np.array_equal(image, (255 * small.images[5]).round().flip(1, 2).permute(1, 2, 0))

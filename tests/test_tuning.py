@@ -136,6 +136,17 @@ def test_tuning_mirrors_only_if_the_set_does(picks, flip):
     assert (spans < 0).float().mean() == pytest.approx(0.5 * flip, abs=0.1 * flip)
 
 
+@pytest.mark.parametrize(("named", "scored"), [(None, "pretrained"), ("finetune", "finetune")])
+def test_compare_paints_for_a_pretrained_model_and_can_score_by_tuning_it(toy, resnet, steps, named, scored):
+    steps(2)
+    found = boildown.compare(toy, "out", network=f"hf:{resnet}", protocol=named, ipc=1, steps=1, runs=1)
+    (row,), made = found["results"], boildown.load("out/paint-pixels-seed0.safetensors")
+    alone = boildown.evaluate(made, toy, protocol=scored, network=f"hf:{resnet}", runs=1)["overall"]
+    assert (found["protocol"], made.protocol.name, found["picks"][0]["method"]) == (scored, "pretrained", "herding")
+    assert (row["per_class"], row["random"]) == (alone["per_class"], alone["random"])
+    assert "secret" not in Path("out/table.json").read_text()
+
+
 def test_what_cannot_be_tuned_or_written_is_refused(toy_file, picks, resnet, command, steps, tmp_path):
     steps(1)
     picks.save("set.safetensors")

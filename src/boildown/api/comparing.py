@@ -15,6 +15,7 @@ from boildown.api import results
 from boildown.api.distilling import distill
 from boildown.api.evaluating import evaluate
 from boildown.api.options import DEFAULT_IPC, parse_budget, parse_time
+from boildown.api.protocols import protocol_name
 from boildown.api.reading import load, read_for
 from boildown.core.display import public
 from boildown.core.errors import InputError, choose, require_whole
@@ -24,6 +25,7 @@ from boildown.data.options import ClassesOption, described
 
 if TYPE_CHECKING:
     from boildown.core.contracts import Method
+    from boildown.core.task import NetworkFactory
     from boildown.data.dataset import Data
     from boildown.data.sizes import SizeOption
 
@@ -45,6 +47,7 @@ def compare(
     steps: int | None = None,
     preset: str = "fast",
     protocol: str | None = None,
+    network: str | NetworkFactory | None = None,
     runs: int = 3,
     size: SizeOption = None,
     test: Any = None,
@@ -60,13 +63,18 @@ def compare(
     The folder `output` gets each set, `table.csv`, `table.json` and `report.html`. Finished cells are not run
     again and stay in the table, and one that fails does not stop the rest. Each cell gets a minute, unless `time` or
     `steps` is given. With several `ipc` or `bytes`, the page plots accuracy against size, under that of all the data.
+
+    Args:
+        protocol: With `finetune`, the sets are made for `pretrained`.
+        network: What each set is made for and scored on, in place of the protocol's own.
     """
     data = described(data, label_column, group_column, split_column, classes)
     from boildown.api.planning import maker_for
     from boildown.core.hardware import Hardware
-    from boildown.core.protocol import PROTOCOLS
+    from boildown.core.protocol import FINETUNE, PROTOCOLS, is_backbone
     from boildown.engine.checkpoint import sole_writer
     from boildown.forms import FORMS
+    from boildown.networks.catalogue import resolve_network
 
     if time is not None and steps is not None:
         raise InputError("--time and --steps both set the length of a cell. Give one of them.")
@@ -77,17 +85,20 @@ def compare(
         "steps": None if steps is None else require_whole("steps", steps, 0),
         "preset": choose("preset", preset, {name: name for name in ("fast", "paper")}),
     }
-    scoring = {"runs": require_whole("runs", runs, 1)}
+    tuned, network_name = protocol == FINETUNE, None if network is None else resolve_network(network)[0]
+    scoring = {"runs": require_whole("runs", runs, 1), "network": network, "protocol": FINETUNE if tuned else None}
     world = Hardware.detect(device).world
     given = _several(method, None)
     implied = {maker_for(one).authors_protocol(preset) or "plain" for one in given if not _selects(one)}
-    protocol = protocol or (implied.pop() if len(implied) == 1 else "plain")
-    methods = {maker_for(one, protocol).name: one for one in given}
-    shared["protocol"] = choose("protocol", protocol, {name: name for name in PROTOCOLS})
+    named = protocol and choose("protocol", "pretrained" if tuned else protocol, {name: name for name in PROTOCOLS})
+    authors = implied.pop() if len(implied) == 1 else None
+    made_for = protocol_name(False, named, is_backbone(network_name) if network_name else None, authors=authors)
+    methods = {maker_for(one, made_for).name: one for one in given}
     forms = [choose("form", name, {known: known for known in FORMS}) for name in _several(form, "pixels")]
     seeds = [require_whole("seed", number, 0) for number in _several(seed, 0)]
-    source = read_for(protocol, data, size, test)
-    terms = {"ipc": None, unit: sizes if len(sizes) > 1 else sizes[0]} | shared | scoring
+    source = read_for(made_for, data, size, test)
+    terms = {"ipc": None, unit: sizes if len(sizes) > 1 else sizes[0]} | shared
+    terms |= {"protocol": protocol or made_for, "network": network_name, "runs": scoring["runs"]}
     folder = world.lead(lambda: _claim(Path(output).expanduser(), terms, source))
     with ExitStack() as stack:
         world.lead(lambda: stack.enter_context(sole_writer(folder / "table.json")))
@@ -106,12 +117,18 @@ def compare(
                 "bytes": None,
                 unit: budget,
             }
-            making = shared | {unit: budget, "method": chosen, "device": device}
+            making = shared | {
+                unit: budget,
+                "method": chosen,
+                "protocol": made_for,
+                "network": network,
+                "device": device,
+            }
             if _selects(chosen):
                 making |= {"steps": None, "preset": "fast", "time": shared["time"] if name == "grow" else None}
             cells[key] = _run_cell(cell, folder, source, making, scoring)
         # One size is a race between methods, which needs no ceiling.
-        full = _ceiling(folder, list(cells.values()), source, device) if len(sizes) > 1 else None
+        full = _ceiling(folder, list(cells.values()), source, scoring, device) if len(sizes) > 1 else None
         done = [{"ipc": None, "bytes": None, unit: sizes[0]} | cell for cell in cells.values()]
         return results.shown(
             results.Comparison, world.lead(lambda: _publish(folder, done, terms | {"full": full}, source))
@@ -137,7 +154,7 @@ def _claim(folder: Path, terms: dict[str, Any], source: Data) -> Path:
     before: dict[str, Any] = {}
     with suppress(ValueError):
         before = json.loads(path.read_text())
-    if changed := [key for key in terms if key not in before or before[key] != terms[key]]:
+    if changed := [key for key in terms if before.get(key) != terms[key]]:
         raise InputError(f"{folder} holds a comparison that differs in {', '.join(changed)}. Name a new folder.")
     return folder
 
@@ -165,13 +182,15 @@ def _run_cell(
     return cell
 
 
-def _ceiling(folder: Path, cells: list[dict[str, Any]], source: Data, device: str) -> results.Ceiling | None:
+def _ceiling(
+    folder: Path, cells: list[dict[str, Any]], source: Data, scoring: dict[str, Any], device: str
+) -> results.Ceiling | None:
     """The first network, trained on all the data."""
     for cell in cells:
         if not cell["error"]:
-            small = load(folder / f"{cell['name']}.safetensors")
-            options: dict[str, Any] = {"runs": 1, "baseline": False, "full_epochs": None, "device": device}
-            return evaluate(small, source, network=small.protocol.recipe.networks[0], **options)["results"][0]["full"]
+            options: dict[str, Any] = scoring | {"runs": 1, "baseline": False, "full_epochs": None, "device": device}
+            options["network"] = scoring["network"] or cell["score"]["networks"][0]
+            return evaluate(folder / f"{cell['name']}.safetensors", source, **options)["results"][0]["full"]
     return None
 
 
@@ -202,9 +221,10 @@ def _publish(folder: Path, cells: list[dict[str, Any]], terms: dict[str, Any], s
         subject = f"The best, {best['method']} as {best['form']}{size if terms['full'] else ''},"
         judged = judge_runs(best, best["random"], repeats, source.test, subject)
     result = {"path": str(folder), **judged, **terms, "test_images": len(source.test)}
-    result |= {"results": rows, "cells": cells}
+    picks = tables.picks_rows(rows, cells)
+    result |= {"results": rows, "picks": picks, "cells": cells}
     grids = {row["cell"]: charts.data_url(load(folder / f"{row['cell']}.safetensors").grid()) for row in rows}
     write_text(folder / "table.json", json.dumps(result, indent=1))
-    write_text(folder / "table.csv", tables.as_csv(cells, source.classes), "utf-8-sig")  # Excel needs the mark.
+    write_text(folder / "table.csv", tables.as_csv(cells, picks, source.classes), "utf-8-sig")  # Excel needs the mark.
     write_text(folder / "report.html", reports.comparison_page(result, grids))
     return result

@@ -218,14 +218,19 @@ class Report(TypedDict):
     sizes_full: NotRequired[float | None]  # All the data, with the same networks and measure.
 
 
-class Row(Score):
+class Entry(Score):
+    """A line of a comparison's table."""
+
     method: str
     form: str
     ipc: int | None
     bytes: int | None
+    random: Score
+
+
+class Row(Entry):
     cell: str
     seeds: int
-    random: Score
     selector: Score
     first: NotRequired[float]
     beaten: NotRequired[int]
@@ -263,9 +268,11 @@ class Comparison(TypedDict):
     steps: int | None
     preset: str
     protocol: str
+    network: str | None
     runs: int
     test_images: int
     results: list[Row]
+    picks: list[Entry]  # For each size, the real images that the sets were scored beside.
     cells: list[Cell]
     full: Ceiling | None
 

@@ -349,7 +349,10 @@ def compare(
     time: Time = _COMPARE["time"],
     steps: Steps = _COMPARE["steps"],
     preset: Preset = _COMPARE["preset"],
-    protocol: MadeFor = _COMPARE["protocol"],
+    protocol: Annotated[
+        str | None, Option(help=f"{_PROTOCOLS}; or {_FINETUNE}. By default the one that the methods share, or plain.")
+    ] = _COMPARE["protocol"],
+    network: Annotated[str | None, Option(help=f"Distil for and score on {_NETWORKS}.")] = _COMPARE["network"],
     runs: Runs = _COMPARE["runs"],
     size: Size = _COMPARE["size"],
     test: Test = _COMPARE["test"],

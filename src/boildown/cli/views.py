@@ -85,7 +85,7 @@ def _figures(evaluation: Result) -> None:
 
 def compared(result: Result) -> None:
     measure, rows = result.get("judged_by", "mean"), []
-    for row in result["results"]:
+    for row in (*result["results"], *result["picks"]):
         ours, random = row[measure], row["random"][measure]
         scores = (
             _score(row)[0] if measure == "mean" else f"{ours:.1%}",
@@ -94,7 +94,8 @@ def compared(result: Result) -> None:
         )
         beaten = f"{row['beaten']} of {row['random']['runs']}" if "beaten" in row else ""
         size = row["ipc"] or f"{row['bytes']:,}"
-        rows.append((row["method"], row["form"], size, *scores, beaten, f"{row['seconds']:.0f}"))
+        seconds = f"{row['seconds']:.0f}" if "seconds" in row else ""
+        rows.append((row["method"], row["form"], size, *scores, beaten, seconds))
     header = "Method", "Form", "ipc" if result["ipc"] else "Bytes", "Accuracy" if measure == "mean" else "Balanced"
     table((*header, "Random", "Gain", "Beaten", "Seconds"), rows, numbers_from=2)
     if full := result["full"]:

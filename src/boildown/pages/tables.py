@@ -1,4 +1,4 @@
-"""A comparison as rows: one for each method, form and size, and as CSV one for each cell."""
+"""A comparison as rows: one for each method, form and size, and as CSV one for each cell. Picks follow."""
 
 import csv
 import io
@@ -38,6 +38,19 @@ def ranked_rows(cells: Sequence[Cell]) -> list[dict[str, Any]]:
     return sorted(rows, key=lambda row: -row["mean"])
 
 
+def picks_rows(rows: Sequence[Mapping[str, Any]], cells: Sequence[Cell]) -> list[dict[str, Any]]:
+    """For each size, the real images that its best row was scored beside, unless their selector has a row there."""
+    selectors = {cell["name"]: cell["score"]["selector"]["name"] for cell in cells if not cell["error"]}
+    listed = {(row["method"], row["ipc"], row["bytes"]) for row in rows}
+    best = {row["ipc"] or row["bytes"]: row for row in reversed(rows)}
+    return [
+        {"method": selectors[row["cell"]], "form": "real picks", **row["selector"]}
+        | {key: row[key] for key in ("ipc", "bytes", "random")}
+        for _, row in sorted(best.items())
+        if (selectors[row["cell"]], row["ipc"], row["bytes"]) not in listed
+    ]
+
+
 def _judging(scores: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     """What the verdict and the share of the ceiling need. Cells from an earlier release lack it."""
     ways: dict[str, Callable[[list[Any]], float]] = {
@@ -49,7 +62,7 @@ def _judging(scores: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     return {key: ways[key]([score[key] for score in scores]) for key in known}
 
 
-def as_csv(cells: Sequence[Cell], classes: Sequence[str]) -> str:
+def as_csv(cells: Sequence[Cell], picks: Sequence[Mapping[str, Any]], classes: Sequence[str]) -> str:
     """Users' text always follows words of ours, so a spreadsheet never takes it for a formula."""
     file = io.StringIO()
     writer = csv.writer(file)
@@ -57,7 +70,7 @@ def as_csv(cells: Sequence[Cell], classes: Sequence[str]) -> str:
     writer.writerow(
         [*plain, "mean", "std", "balanced", "random", "error", *(f"accuracy of {name}" for name in classes)]
     )
-    for cell in cells:
+    for cell in (*cells, *({**row, "score": row, "error": None} for row in picks)):
         score = cell.get("score", {"random": {}, "per_class": {}})
         scores = [*(score.get(key) for key in ("mean", "std", "balanced")), score["random"].get("mean")]
         error = cell["error"] and f"failed: {cell['error']}"
