@@ -40,10 +40,10 @@ parser.add_argument("--cifar", default="cifar10", help="CIFAR-10, as a name or a
 parser.add_argument("--mnist", default="mnist", help="MNIST, as a name or a path.")
 parser.add_argument("--cifar100", default="cifar100", help="CIFAR-100, as a name or a path.")
 parser.add_argument("--photos", default="imagenette", help="Class folders of JPEG photos.")
-parser.add_argument("--flowers", help="For photos: the TensorFlow flowers at full size, as class folders.")
+parser.add_argument("--flowers", help="For photos and tuning: the TensorFlow flowers at full size, as class folders.")
 parser.add_argument("--caltech", help="For photos: Caltech-101, as class folders.")
 parser.add_argument("--xrays", help="For lookalikes, audits and planted: chest X-rays, such as pneumoniamnist.npz.")
-parser.add_argument("--keep", help="For ordinary and photos: a folder in which to keep the exported sets.")
+parser.add_argument("--keep", help="For ordinary, photos and tuning: a folder in which to keep the exported sets.")
 parser.add_argument("--device", default="cpu", help="For device, step, race and records: cpu or cuda.")
 options = parser.parse_args()
 for name in options.names:

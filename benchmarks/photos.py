@@ -1,5 +1,6 @@
 """What sets for pretrained models are worth, from their exported PNG files, and what they cost."""
 
+import hashlib
 import json
 import statistics
 from argparse import Namespace
@@ -18,7 +19,7 @@ from benchmarks.harness import command, publish
 
 USED = {"DINOv2-S": "facebook/dinov2-small", "ResNet-18": "microsoft/resnet-18"}
 MODELS = USED | {"ResNet-50": "microsoft/resnet-50", "Swin-T": "microsoft/swin-tiny-patch4-window7-224"}
-_DRAWS, _TUNED_DRAWS = 10, 3
+_DRAWS, _TUNING_RUNS = 10, 3
 
 
 def _kept(path: Path, make: Callable[[], Any]) -> Any:
@@ -64,10 +65,12 @@ class Photos:
             [np.random.default_rng([seed, c]).permutation(rows)[:ipc] for c, rows in enumerate(self.members)]
         )
 
-    def rows(self, ipc: int) -> list[tuple[object, ...]]:
-        files, labels = self.exported(ipc)
+    def herded(self, ipc: int) -> np.ndarray:
         joint = np.concatenate([self.features(model)[0] for model in USED], 1)
-        herd = np.concatenate([rows[probes.herded(joint[rows], ipc)] for rows in self.members])
+        return np.concatenate([rows[probes.herded(joint[rows], ipc)] for rows in self.members])
+
+    def rows(self, ipc: int) -> list[tuple[object, ...]]:
+        (files, labels), herd = self.exported(ipc), self.herded(ipc)
         columns = []
         for model, name in MODELS.items():
             train, test = self.features(model)
@@ -83,14 +86,20 @@ class Photos:
         titles = ("The set", "Herding", "Random", "All photos")
         return [(f"{self.name}, {ipc}", title, *cells) for title, *cells in zip(titles, *columns, strict=True)]
 
-    def fine_tuning(self, ipc: int) -> tuple[str, str]:
-        def score(title: str, files: list[Path], labels: np.ndarray) -> float:
-            tune = partial(probes.fine_tuned, USED["ResNet-18"], files, labels, self.test, self.truth)
-            return _kept(self.folder / f"{self.name} tuned {title}.json", tune)
+    def fine_tuning(self, ipc: int) -> list[str]:
+        """Of the set, herding's picks and random photos, which are new in each run."""
 
-        draws = [self.drawn(ipc, seed) for seed in range(_TUNED_DRAWS)]
-        random = [score(str(i), [self.train[row] for row in rows], self.labels[rows]) for i, rows in enumerate(draws)]
-        return f"{score('set', *self.exported(ipc)):.1f}", ", ".join(f"{x:.1f}" for x in random)
+        def real(rows: np.ndarray) -> tuple[list[Path], np.ndarray]:
+            return [self.train[row] for row in rows], self.labels[rows]
+
+        def score(files: list[Path], labels: np.ndarray, seed: int) -> float:
+            content = hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:16]
+            tune = partial(probes.fine_tuned, USED["ResNet-18"], files, labels, self.test, self.truth, seed)
+            return _kept(self.folder / f"{self.name} tuned {content} {seed}.json", tune)
+
+        ours, herd = self.exported(ipc), real(self.herded(ipc))
+        runs = [[score(*some, i) for some in (ours, herd, real(self.drawn(ipc, i)))] for i in range(_TUNING_RUNS)]
+        return [f"{statistics.fmean(kind):.1f} ± {statistics.stdev(kind):.1f}" for kind in zip(*runs, strict=True)]
 
 
 def photos(options: Namespace, scratch: Path) -> None:
@@ -106,7 +115,13 @@ def photos(options: Namespace, scratch: Path) -> None:
     once = [row for row in rows if row[1] != "All photos" or row[0] in ("Flowers, 10", "Caltech-101, 2")]
     once = [(row[0].partition(",")[0], *row[1:]) if row[1] == "All photos" else row for row in once]
     publish("photos", ("Data, images a class", "Trained on", *MODELS), once)
-    publish("tuning", ("The set", "Random photos, three draws"), [flowers.fine_tuning(2)])
+
+
+def tuning(options: Namespace, scratch: Path) -> None:
+    """All of ResNet-18 fine-tuned on default sets for the flowers, on herding's picks and on random photos."""
+    flowers = Photos("Flowers", options.flowers, Path(options.keep or scratch))
+    rows = [(ipc, *flowers.fine_tuning(ipc)) for ipc in (2, 10)]
+    publish("tuning", ("Images a class", "The set", "Herding", "Random"), rows)
 
 
 def crowd(options: Namespace, scratch: Path) -> None:
@@ -124,4 +139,4 @@ def crowd(options: Namespace, scratch: Path) -> None:
     publish("crowd", ("Photos", "Peak GB"), rows)
 
 
-BENCHMARKS = {"photos": photos, "crowd": crowd}
+BENCHMARKS = {"photos": photos, "tuning": tuning, "crowd": crowd}

@@ -1,5 +1,6 @@
 """What a stranger does with a folder of photos and a pretrained model. Nothing here comes from boildown."""
 
+import random
 import warnings
 from functools import cache
 from pathlib import Path
@@ -9,10 +10,10 @@ import torch
 from PIL import Image, ImageOps
 from sklearn.linear_model import LogisticRegression
 from torch.nn import functional
-from transformers import AutoImageProcessor, AutoModel, AutoModelForImageClassification
+from transformers import AutoImageProcessor, AutoModel, AutoModelForImageClassification, get_cosine_schedule_with_warmup
 
 _BF16 = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
-_TUNING_STEPS = 50
+_TUNING_STEPS, _TUNING_BATCH = 50, 32
 warnings.filterwarnings("ignore", "The number of unique classes")
 
 
@@ -21,9 +22,16 @@ def _processor(name: str):
     return AutoImageProcessor.from_pretrained(name)
 
 
-def _pixels(name: str, files: list[Path]) -> torch.Tensor:
-    images = [ImageOps.exif_transpose(Image.open(file)).convert("RGB") for file in files]
+def _opened(file: Path) -> Image.Image:
+    return ImageOps.exif_transpose(Image.open(file)).convert("RGB")
+
+
+def _processed(name: str, images: list[Image.Image]) -> torch.Tensor:
     return _processor(name)(images, return_tensors="pt").pixel_values.contiguous(memory_format=torch.channels_last)
+
+
+def _pixels(name: str, files: list[Path]) -> torch.Tensor:
+    return _processed(name, list(map(_opened, files)))
 
 
 def _batches(files: list[Path]) -> list[list[Path]]:
@@ -53,22 +61,31 @@ def herded(rows: np.ndarray, count: int) -> list[int]:
     return picks
 
 
-def fine_tuned(name: str, files: list[Path], labels: np.ndarray, test: list[Path], truth: np.ndarray) -> float:
-    """Train every weight with AdamW, on random crops and mirror images."""
-    torch.manual_seed(0)
-    classes, x, y = int(truth.max()) + 1, _pixels(name, files), torch.tensor(labels)
+def _cropped(picture: Image.Image) -> Image.Image:
+    side = random.uniform(0.35, 1) ** 0.5
+    left, top = (random.uniform(0, 1 - side) * length for length in picture.size)
+    picture = picture.crop((left, top, left + side * picture.width, top + side * picture.height))
+    return ImageOps.mirror(picture) if random.random() < 0.5 else picture
+
+
+def fine_tuned(
+    name: str, files: list[Path], labels: np.ndarray, test: list[Path], truth: np.ndarray, seed: int
+) -> float:
+    """Train every weight by the manual's recipe."""
+    random.seed(seed)
+    torch.manual_seed(seed)
+    classes, pictures = int(truth.max()) + 1, list(map(_opened, files))
     model = AutoModelForImageClassification.from_pretrained(name, num_labels=classes, ignore_mismatched_sizes=True)
-    optimiser = torch.optim.AdamW(model.train().to(memory_format=torch.channels_last).parameters(), 1e-4)
-    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, _TUNING_STEPS)
+    model.train().to(memory_format=torch.channels_last)
+    head = [torch.nn.init.zeros_(weights) for weights in model.classifier.parameters()]
+    optimiser = torch.optim.Adam([{"params": model.base_model.parameters()}, {"params": head, "lr": 1e-3}], 1e-4)
+    schedule = get_cosine_schedule_with_warmup(optimiser, _TUNING_STEPS // 10, _TUNING_STEPS)
     for _ in range(_TUNING_STEPS):
-        views = []
-        for image in x:
-            side = int(torch.randint(130, 225, ()))
-            top, left = torch.randint(225 - side, (2,)).tolist()
-            view = functional.interpolate(image[None, :, top : top + side, left : left + side], 224, mode="bilinear")
-            views.append(view.flip(3) if torch.rand(()) < 0.5 else view)
+        rows = random.sample(range(len(files)), min(_TUNING_BATCH, len(files)))
+        pixels = _processed(name, [_cropped(pictures[row]) for row in rows])
         with torch.autocast("cpu", torch.bfloat16, enabled=_BF16):
-            model(torch.cat(views), labels=y).loss.backward()
+            loss = model(pixels, labels=torch.tensor(labels[rows])).loss
+        loss.backward()
         optimiser.step()
         optimiser.zero_grad()
         schedule.step()
