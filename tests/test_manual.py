@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import reference
 import tiny_models
+import transformers
 from samples import class_folders, encoded, patterns, write
 
 from boildown.data import known
@@ -42,6 +43,9 @@ def as_a_reader(monkeypatch, tmp_path):
         monkeypatch.setattr(user, "train_model", lambda protocol, *rest: train(protocol.shortened(2, rest[1]), *rest))
     model = str(tiny_models.vit(tmp_path / "tiny"))
     monkeypatch.setattr(pretrained, "_hub_model", lambda _: pretrained.Pretrained(model))
+    for kind in (transformers.AutoImageProcessor, transformers.AutoModelForImageClassification):
+        load = kind.from_pretrained
+        monkeypatch.setattr(kind, "from_pretrained", lambda _, load=load, **options: load(model, **options))
     monkeypatch.setattr(known, "fetch", lambda _: Path("numbered"))
     for folder, names in {"data": "abc", "january": "ab", "february": "cd", "numbered": "0123456789"}.items():
         class_folders(folder, list(names), each=30)
