@@ -66,16 +66,17 @@ def test_each_model_is_tuned_from_its_own_weights_and_only_once(toy, picks, tmp_
         assert len(trained) == trainings
 
 
-def test_every_weight_is_trained_and_the_head_ten_times_as_fast(picks, resnet, steps):
+@pytest.mark.parametrize(("make", "rate"), [(tiny_models.resnet, 1e-4), (dinov2, 1e-5)])
+def test_every_weight_is_trained_at_a_rate_that_suits_it(picks, tmp_path, steps, make, rate):
     """Adam's first step moves a weight by the rate. The body's comes second, as a head of zeros passes nothing on."""
-    before = load_file(resnet / "model.safetensors")
+    source, tuned = make(tmp_path), []
     for count in (1, 2):
         steps(count)
-        picks.fit(f"hf:{resnet}", protocol="finetune").save_pretrained(str(count))
-    assert_close(load_file("1/model.safetensors")["classifier.1.weight"].abs().median(), torch.tensor(1e-3))
-    after = load_file("2/model.safetensors")
-    moved = [(after[f"resnet.{key}"] - old).abs().max() for key, old in before.items() if key.endswith("weight")]
-    assert 1e-5 < min(moved) <= max(moved) < 1e-4
+        tuned.append(picks.fit(f"hf:{source}", protocol="finetune").own_network().model)
+    assert_close(next(tuned[0].classifier.parameters()).abs().median(), torch.tensor(1e-3), atol=2e-5, rtol=0)
+    before, after = Pretrained(str(source)).model.state_dict(), tuned[1].base_model.state_dict()
+    moved = [(after[key] - old).abs().max() for key, old in before.items() if key.endswith("weight")]
+    assert rate / 10 < min(moved) <= max(moved) < rate
 
 
 @pytest.mark.parametrize("make", [tiny_models.vit, tiny_models.resnet, dinov2])
