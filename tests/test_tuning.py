@@ -4,6 +4,7 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 import tiny_models
 import torch
@@ -15,6 +16,7 @@ from torch.nn import functional
 from torch.testing import assert_close
 
 import boildown
+from boildown.api import assessing
 from boildown.core import protocol
 from boildown.evaluation import scoring
 from boildown.networks import pretrained
@@ -45,11 +47,14 @@ def steps(monkeypatch):
     return lambda count: monkeypatch.setattr(protocol, "_TUNING", replace(protocol._TUNING, steps=count, warmup=0))
 
 
-def test_tuning_is_scored_beside_random_images_and_herding(toy_file, picks, tmp_path, command, monkeypatch):
-    asked, vit = [], tiny_models.vit(tmp_path / "vit")
-    monkeypatch.setattr(pretrained, "_hub_model", lambda name: asked.append(name) or Pretrained(str(vit)))
-    picks.save("set.safetensors")
-    found = command("evaluate", "set.safetensors", toy_file, "--protocol", "finetune", "--runs", 1, "--json")
+def test_tuning_is_scored_beside_random_images_and_herding(resnet, command, monkeypatch):
+    """Classes differ in colour, which even an untrained model's features show."""
+    asked, labels = [], torch.arange(120) % 3
+    images = 0.8 * torch.rand(120, 8, 8, 3, generator=rng()) + 0.2 * torch.eye(3)[labels, None, None]
+    np.savez("tinted.npz", images=(255 * images).byte(), labels=labels)
+    monkeypatch.setattr(pretrained, "_hub_model", lambda name: asked.append(name) or Pretrained(str(resnet)))
+    boildown.distill("tinted.npz", "set.safetensors", ipc=3, method="random", check=False)
+    found = command("evaluate", "set.safetensors", "tinted.npz", "--protocol", "finetune", "--runs", 1, "--json")
     (result,) = found["results"]
     assert (result["protocol"], result["network"]) == ("finetune", "hf:microsoft/resnet-18")
     assert set(asked) == {"microsoft/resnet-18"} and found["overall"]["selector"]["name"] == "herding"
@@ -135,6 +140,26 @@ def test_tuning_mirrors_only_if_the_set_does(picks, flip):
     spans = rows[:, -1] - rows[:, 0]
     assert 0.58 < spans.abs().min() < 0.62 and spans.abs().max() > 0.98 and rows.mean(1).std() > 0.03
     assert (spans < 0).float().mean() == pytest.approx(0.5 * flip, abs=0.1 * flip)
+
+
+def test_no_draw_counts_twice_towards_the_spread(toy, picks, resnet, steps, monkeypatch):
+    given, judge = [], assessing.judge_runs
+    monkeypatch.setattr(
+        assessing, "judge_runs", lambda *scores, **own: given.append(scores[2]) or judge(*scores, **own)
+    )
+    steps(2)
+    boildown.evaluate(picks, toy, protocol="finetune", network=f"hf:{resnet}", runs=2)
+    assert [score["runs"] for score in given[0]] == [4]
+
+
+def test_soft_labels_reports_and_audits_work_under_tuning(toy, resnet, steps):
+    steps(2)
+    network = f"hf:{resnet}"
+    small = boildown.distill(toy, ipc=1, method="random", network=network, soft_labels=True, check=False)
+    (result,) = boildown.report(small, "page.html", data=toy, protocol="finetune", network=network)["results"]
+    assert result["recipe"]["loss"] == "soft-ce" and result["hard_random"] and result["full"]
+    assert "Protocol finetune" in Path("page.html").read_text()
+    assert boildown.audit(small, toy, protocol="finetune", network=network)["protocol"] == "finetune"
 
 
 @pytest.mark.parametrize(("named", "scored"), [(None, "pretrained"), ("finetune", "finetune")])
