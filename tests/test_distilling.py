@@ -187,3 +187,16 @@ def test_the_recipe_does_not_depend_on_the_length_of_the_run(toy, protocol):
 def test_lira_repeats_the_run_that_made_the_set(toy, protocol):
     small = boildown.distill(toy, ipc=20, steps=5, protocol=protocol, set={"ridge": 0.3}, check=False)
     assert torch.equal(_pipeline(small, "cpu")(toy, 0).images, small.images)
+
+
+@pytest.mark.parametrize("protocol", ["plain", "quick"])
+def test_a_step_moves_only_its_own_images_and_a_pass_moves_them_all(toy, protocol):
+    plan = Request.of(6, "frepo", {"max_examples": 6}, protocol=protocol, device="cpu").plan(toy)
+    distiller = plan.maker.start(plan, toy, None).stepper
+    images, moves = distiller.codes.form.whitened, []
+    for _ in range(6):
+        before = images.detach().clone()
+        distiller.step(0.0)
+        moves.append((images != before).flatten(1).any(1).view(3, 6))
+    passes = torch.stack(moves).view(2, 3, 3, 6)
+    assert passes.sum(3).eq(2).all() and passes.sum(1).eq(1).all() and not passes[0].equal(passes[1])

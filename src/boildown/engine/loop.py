@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable
+from contextlib import nullcontext
 from dataclasses import replace
 from itertools import chain
 from typing import Any
@@ -10,7 +11,7 @@ import torch
 from torch import Generator, Tensor, nn
 
 from boildown.core.contracts import Method, MethodSettings
-from boildown.core.randomness import drawn, stream
+from boildown.core.randomness import stream
 from boildown.core.recipe import cosine
 from boildown.core.replay import Replayer
 from boildown.core.task import Batch, Group, centred_targets
@@ -18,6 +19,8 @@ from boildown.core.world import ALONE
 from boildown.engine.memory import replayed, some_of
 from boildown.engine.quantiser import Quantiser
 from boildown.engine.schedule import Diverged, Stepper
+from boildown.engine.window import Window
+from boildown.forms.pixels import Pixels
 from boildown.ops.optimiser import Optimiser
 from boildown.training.real import RealBatches
 
@@ -56,6 +59,12 @@ class Distiller(Stepper):
         groups += [([self.targets], settings.label_lr)] if settings.label_lr else []
         self.optimiser = Optimiser(settings.optimiser, groups, settings.momentum, shrinkage=settings.decay)
         self._learning, self._settling = Replayer(self.optimiser.learned), Replayer()
+        self._in_step = min(self.per_class, max(1, (settings.max_examples or len(labels)) // self.task.classes))
+        self._window = None
+        if self._in_step < self.per_class and isinstance(form, Pixels) and not codes.active:
+            rowwise = [form.whitened, self.targets]
+            tensors = [self.labels, *rowwise, *chain.from_iterable(map(self.optimiser.moments_of, rowwise))]
+            self._window = Window(tensors, self.task.classes, self._in_step, self.task.seed)
 
     def get_extra_state(self) -> dict[str, Any]:
         return {"steps": self.steps, "failures": self.failures, "sampler": self.real.sampler.state_dict()}
@@ -74,12 +83,15 @@ class Distiller(Stepper):
     def step(self, progress: float) -> None:
         if progress >= _QUANTISED_FROM:
             self.codes.begin()
-        total, usable = self._gradients()
-        self.optimiser.step(cosine(progress, self.settings.final_lr), usable)
-        updated = Batch(*self._settling(self._key(), self._settle, [self.labels]))
-        self.codes.form.advance(updated, rng := self._rng("form"))
-        self.codes.advance(rng)
-        self.method.advance(updated.joined(self.memory), self.steps, self._rng("method"))
+        if self._window:  # Adam's moments are as old as the passes, not the steps.
+            self.optimiser.count = self.steps // self._window.steps_in_pass
+        with self._window.opened(self.steps) if self._window else nullcontext():
+            total, usable = self._gradients()
+            self.optimiser.step(cosine(progress, self.settings.final_lr), usable)
+            updated = Batch(*self._settling(self._key(), self._settle, [self.labels]))
+            self.codes.form.advance(updated, rng := self._rng("form"))
+            self.codes.advance(rng)
+            self.method.advance(updated.joined(self.memory), self.steps, self._rng("method"))
         self.steps += 1
         self._unread.append(total.where(usable, torch.nan))
         if total.is_cpu or len(self._unread) == _UNREAD_STEPS:
@@ -92,19 +104,19 @@ class Distiller(Stepper):
 
     def _gradients(self) -> tuple[Tensor, ...]:
         """Leave the gradients on all that is learned. Return the loss, and whether they are finite."""
-        streams = [self._rng("examples"), self._rng("loss", 0)]
+        rng = self._rng("loss", 0)
         if (key := self._key()) is None:
-            return self._backward(lambda i, group: self._real(group, self._rng("real", i)), *streams)
+            return self._backward(lambda i, group: self._real(group, self._rng("real", i)), rng)
         real, index, share = self._real(self.method.groups[0], self._rng("real", 0))
 
-        def work(x: Tensor, target: Tensor, label: Tensor, weight: Tensor, *rngs: Generator) -> tuple[Tensor, ...]:
-            return self._backward(lambda *_: (Batch(x, target, label, weight), index, share), *rngs)
+        def work(x: Tensor, target: Tensor, label: Tensor, weight: Tensor, rng: Generator) -> tuple[Tensor, ...]:
+            return self._backward(lambda *_: (Batch(x, target, label, weight), index, share), rng)
 
-        return self._learning(key, work, real.tensors, streams)
+        return self._learning(key, work, real.tensors, [rng])
 
-    def _backward(self, real_for: RealFor, choosing: Generator, first_loss: Generator) -> tuple[Tensor, Tensor]:
+    def _backward(self, real_for: RealFor, first_loss: Generator) -> tuple[Tensor, Tensor]:
         everything = self.synthetic()
-        decoded = self._affordable(everything, choosing)
+        decoded = self._affordable(everything, self._rng("examples"))
         # Cut the graph here: decode once, and free each group's graph as it ends.
         x, target = (part.detach().requires_grad_(part.requires_grad) for part in (decoded.x, decoded.target))
         total = self._differentiate(replace(decoded, x=x, target=target), real_for, first_loss)
@@ -184,16 +196,11 @@ class Distiller(Stepper):
         return stream(self.task.seed, self.steps, *purpose)
 
     def _affordable(self, examples: Batch, rng: Generator) -> Batch:
-        kept = max(1, self.settings.max_examples // self.task.classes)
-        if not self.settings.max_examples or kept >= self.per_class:
+        """Codes that are shared or quantised together cannot be looked at in a window, so all are decoded."""
+        if self._window or self._in_step == self.per_class:
             return examples
-        classes, each = self.task.classes, self.per_class
-
-        def some(rng: Generator) -> Tensor:
-            within = torch.rand(classes, each, generator=rng).topk(kept).indices.sort().values
-            return (within + each * torch.arange(classes)[:, None]).flatten()
-
-        return examples[drawn(some, rng, examples.x.device)]
+        within = torch.rand(self.task.classes, self.per_class, generator=rng).topk(self._in_step).indices.sort().values
+        return examples[(within + self.per_class * torch.arange(self.task.classes)[:, None]).flatten()]
 
     def _clamp(self) -> None:
         self.codes.keep_to_colours()

@@ -53,6 +53,12 @@ class Optimiser(nn.Module):
         for parameter in self.learned:
             parameter.grad = None
 
+    def moments_of(self, parameter: Tensor) -> list[Tensor]:
+        names = [
+            f"{moment}{i}" for i, own in enumerate(self.learned) if own is parameter for moment in ("mean", "square")
+        ]
+        return [getattr(self, name) for name in names if hasattr(self, name)]
+
     def gradients(self) -> list[Tensor]:
         return [parameter.grad for parameter in self.learned if parameter.grad is not None]
 
