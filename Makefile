@@ -1,6 +1,5 @@
-# Each target sets up what it needs in .venv. For another torch build: make demo TORCH=torch
+# Each target sets up what it needs in .venv.
 PYTHON ?= python3
-TORCH ?= torch==2.13.0
 BIN := .venv/bin
 
 .PHONY: demo test
@@ -17,7 +16,6 @@ test: .venv/dev-installed
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet "$(TORCH)"
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 

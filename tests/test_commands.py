@@ -123,3 +123,8 @@ def test_the_device_check_runs_every_command(monkeypatch):
     from benchmarks.device import COMMANDS
 
     assert {line.split()[0] for line in COMMANDS} == set(get_command(app).commands)
+
+
+def test_help_does_not_wait_for_torch():
+    script = "import sys, boildown.cli.main; sys.exit('torch' in sys.modules or 'numpy' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0

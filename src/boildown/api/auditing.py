@@ -1,11 +1,9 @@
 """`audit`."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from boildown.api import results
 from boildown.api.distilling import distill
@@ -15,11 +13,19 @@ from boildown.core.errors import InputError, require_whole
 from boildown.core.files import PathLike, claim_output, write_text
 from boildown.core.findings import are_members, conclusion
 from boildown.data.options import ClassesOption, described
-
-if TYPE_CHECKING:
-    from boildown.core.task import NetworkFactory
-    from boildown.data.dataset import Data
-    from boildown.sets.distilled import DistilledSet
+lazy from boildown.apps import lira as thorough
+lazy from boildown.apps.audit import Audit
+lazy from boildown.core.hardware import Hardware
+lazy from boildown.core.protocol import named
+lazy from boildown.core.task import NetworkFactory
+lazy from boildown.data.dataset import Data
+lazy from boildown.evaluation.pairing import data_for
+lazy from boildown.evaluation.protocols import protocol_for
+lazy from boildown.evaluation.scoring import Scorer
+lazy from boildown.inits import REAL_STARTS
+lazy from boildown.networks.catalogue import resolve_network
+lazy from boildown.pages.reports import audit_page
+lazy from boildown.sets.distilled import DistilledSet, as_set
 
 log = logging.getLogger(__name__)
 _LEAST_LIRA_RUNS = 6  # Each example then has two other runs on either side.
@@ -59,17 +65,6 @@ def audit(
     if lira and (lira < _LEAST_LIRA_RUNS or lira % 2):
         raise InputError(f"lira must be an even number of runs, at least {_LEAST_LIRA_RUNS}, not {lira}. Try 16.")
     path = None if output is None else claim_output(output, overwrite, ".html")
-
-    from boildown.apps import lira as thorough
-    from boildown.apps.audit import Audit
-    from boildown.core.hardware import Hardware
-    from boildown.core.protocol import named
-    from boildown.evaluation.pairing import data_for
-    from boildown.evaluation.protocols import protocol_for
-    from boildown.evaluation.scoring import Scorer
-    from boildown.networks.catalogue import resolve_network
-    from boildown.pages.reports import audit_page
-    from boildown.sets.distilled import as_set
 
     small, hardware = as_set(set), Hardware.detect(device)
     log.info("Auditing on %s.", hardware.describe())
@@ -111,7 +106,6 @@ def _keep_for_the_report(small: DistilledSet, result: dict[str, Any]) -> list[st
 
 def _pipeline(small: DistilledSet, device: str) -> Callable[[Data, int], DistilledSet]:
     """The run that made a set, for other data and another seed. No name in a file is ever imported."""
-    from boildown.inits import REAL_STARTS
 
     if not (run := small.run) or run.needs_own_code:
         raise InputError(

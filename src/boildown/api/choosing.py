@@ -1,17 +1,20 @@
 """`choices`."""
 
-from __future__ import annotations
-
 from dataclasses import fields
-from typing import TYPE_CHECKING
+
+lazy import torch
 
 from boildown.api.results import Choice
 from boildown.core.display import public
 from boildown.core.errors import choose
-
-if TYPE_CHECKING:
-    from boildown.core.contracts import Method
-    from boildown.core.settings import Settings
+lazy from boildown.api.planning import maker_for
+lazy from boildown.core.contracts import Method, MethodSettings
+lazy from boildown.core.hardware import Hardware
+lazy from boildown.core.protocol import Sizes, named
+lazy from boildown.core.settings import Settings
+lazy from boildown.core.task import Task
+lazy from boildown.engine.plan import Choices
+lazy from boildown.forms import FORMS
 
 _HELP = {
     "methods": {
@@ -78,15 +81,6 @@ def choices(
 
 
 def _settings(method: str | type[Method], form: str) -> list[Choice]:
-    import torch
-
-    from boildown.api.planning import maker_for
-    from boildown.core.contracts import MethodSettings
-    from boildown.core.hardware import Hardware
-    from boildown.core.protocol import Sizes, named
-    from boildown.core.task import Task
-    from boildown.engine.plan import Choices
-    from boildown.forms import FORMS
 
     maker, hardware = maker_for(method), Hardware(torch.device("cpu"), True)
     protocol = named(maker.authors_protocol("fast") or "plain", Sizes(3, 10, 10))

@@ -1,7 +1,5 @@
 """`compare`."""
 
-from __future__ import annotations
-
 import json
 import logging
 import re
@@ -9,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from itertools import product
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from boildown.api import results
 from boildown.api.distilling import distill
@@ -22,12 +20,19 @@ from boildown.core.errors import InputError, choose, require_whole
 from boildown.core.files import PathLike, claim_output, write_text
 from boildown.core.world import World
 from boildown.data.options import ClassesOption, described
-
-if TYPE_CHECKING:
-    from boildown.core.contracts import Method
-    from boildown.core.task import NetworkFactory
-    from boildown.data.dataset import Data
-    from boildown.data.sizes import SizeOption
+lazy from boildown.api.planning import maker_for
+lazy from boildown.core.contracts import Method
+lazy from boildown.core.hardware import Hardware
+lazy from boildown.core.protocol import FINETUNE, PROTOCOLS, is_backbone
+lazy from boildown.core.task import NetworkFactory
+lazy from boildown.data.dataset import Data
+lazy from boildown.data.sizes import SizeOption
+lazy from boildown.engine.checkpoint import sole_writer
+lazy from boildown.evaluation.scores import judge_runs
+lazy from boildown.forms import FORMS
+lazy from boildown.inits import REAL_STARTS
+lazy from boildown.networks.catalogue import resolve_network
+lazy from boildown.pages import charts, reports, tables
 
 log = logging.getLogger(__name__)
 _DEFAULT_SECONDS = 60.0
@@ -69,12 +74,6 @@ def compare(
         network: What each set is made for and scored on, in place of the protocol's own.
     """
     data = described(data, label_column, group_column, split_column, classes)
-    from boildown.api.planning import maker_for
-    from boildown.core.hardware import Hardware
-    from boildown.core.protocol import FINETUNE, PROTOCOLS, is_backbone
-    from boildown.engine.checkpoint import sole_writer
-    from boildown.forms import FORMS
-    from boildown.networks.catalogue import resolve_network
 
     if time is not None and steps is not None:
         raise InputError("--time and --steps both set the length of a cell. Give one of them.")
@@ -136,7 +135,6 @@ def compare(
 
 
 def _selects(method: object) -> bool:
-    from boildown.inits import REAL_STARTS
 
     return method in REAL_STARTS
 
@@ -209,8 +207,6 @@ def _earlier(folder: Path) -> dict[str, dict[str, Any]]:
 
 
 def _publish(folder: Path, cells: list[dict[str, Any]], terms: dict[str, Any], source: Data) -> dict[str, Any]:
-    from boildown.evaluation.scores import judge_runs
-    from boildown.pages import charts, reports, tables
 
     rows = tables.ranked_rows(cells)
     judged = {"outcome": "unclear", "verdict": "Every cell failed."}

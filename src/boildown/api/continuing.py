@@ -1,11 +1,9 @@
 """`continual`."""
 
-from __future__ import annotations
-
 import logging
 from functools import partial
 from itertools import accumulate
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from boildown.api import results
 from boildown.api.distilling import distill
@@ -15,12 +13,15 @@ from boildown.core.display import public
 from boildown.core.errors import InputError, require_whole
 from boildown.core.files import PathLike, claim_output, write_text
 from boildown.data.options import ClassesOption, described
-
-if TYPE_CHECKING:
-    from boildown.core.contracts import Method
-    from boildown.data.dataset import Data
-    from boildown.data.sizes import SizeOption
-    from boildown.sets.distilled import DistilledSet
+lazy from boildown.api.planning import Request
+lazy from boildown.apps.continual import class_stages, follow_order, over_orders
+lazy from boildown.core.contracts import Method
+lazy from boildown.data.dataset import Data
+lazy from boildown.data.sizes import SizeOption
+lazy from boildown.evaluation.pairing import check_overlap
+lazy from boildown.evaluation.scores import judge_runs
+lazy from boildown.pages.reports import continual_page
+lazy from boildown.sets.distilled import DistilledSet
 
 log = logging.getLogger(__name__)
 _BASELINES = ("random", "herding")
@@ -66,12 +67,6 @@ def continual(
     runs, seed, ipc = require_whole("runs", runs, 1), require_whole("seed", seed, 0), require_whole("ipc", ipc, 1)
     epochs = None if epochs is None else require_whole("epochs", epochs, 1)
     path = None if output is None else claim_output(output, overwrite, ".html")
-
-    from boildown.api.planning import Request
-    from boildown.apps.continual import class_stages, follow_order, over_orders
-    from boildown.evaluation.pairing import check_overlap
-    from boildown.evaluation.scores import judge_runs
-    from boildown.pages.reports import continual_page
 
     overrides = gather_overrides(None, set, steps=steps)
     request = Request.of(

@@ -1,18 +1,15 @@
 """`convert`."""
 
-from __future__ import annotations
-
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from boildown.api.reading import read
 from boildown.core.display import public
 from boildown.core.errors import InputError, require_whole
 from boildown.core.files import PathLike, claim_output
 from boildown.data.options import ClassesOption, cropped, described, parse_classes
-
-if TYPE_CHECKING:
-    from boildown.sets.distilled import DistilledSet
+lazy from boildown.sets.distilled import DistilledSet
+lazy from boildown.sets.imports import Imported
 
 
 @public
@@ -40,7 +37,6 @@ def convert(
         lr: The learning rate that MTT learned, which its files leave out.
         experiment: Which of a DatasetCondensation file's repeats to take.
     """
-    from boildown.sets.imports import Imported
 
     path = None if output is None else claim_output(output, overwrite, ".safetensors")
     if lr is not None and not lr > 0:

@@ -1,13 +1,11 @@
 """`distill`."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
 from time import monotonic
-from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, overload
+from typing import Any, Literal, TypedDict, Unpack, overload
 
 from boildown.api.notes import remember
 from boildown.api.options import DEFAULT_IPC, Overrides, gather_overrides, parse_budget, parse_time
@@ -19,19 +17,28 @@ from boildown.core.guarantee import parse_guarantee
 from boildown.core.summary import Check, Summary
 from boildown.core.world import World
 from boildown.data.options import ClassesOption, described
-
-if TYPE_CHECKING:
-    from boildown.core.contracts import Method
-    from boildown.core.task import NetworkFactory
-    from boildown.data.dataset import Data
-    from boildown.data.sizes import SizeOption
-    from boildown.engine.plan import Plan
-    from boildown.engine.run import Outcome
-    from boildown.sets.distilled import DistilledSet
+from boildown.data.sizes import SizeOption, parse_size
+lazy from boildown.api.checking import check_outcome, refuse_copied_test
+lazy from boildown.api.planning import Request
+lazy from boildown.api.private import PrivateRun
+lazy from boildown.core.contracts import Method
+lazy from boildown.core.task import NetworkFactory
+lazy from boildown.data.dataset import Data
+lazy from boildown.engine import checkpoint
+lazy from boildown.engine.checkpoint import sole_writer
+lazy from boildown.engine.plan import Plan, Source
+lazy from boildown.engine.run import Outcome, rehearse, run
+lazy from boildown.pages.curves import to_tensorboard
+lazy from boildown.sets.distilled import DistilledSet, as_set
+lazy from boildown.sets.grid import write_grid
 
 log = logging.getLogger(__name__)
 _DELTA = 1e-5
 Output = PathLike | Callable[[int], PathLike] | None
+# A TypedDict evaluates its annotations, which would import torch. An alias waits.
+type _Method = str | type[Method] | None
+type _Network = str | NetworkFactory | None
+type _Memory = DistilledSet | PathLike | None
 
 
 class _Options(TypedDict, total=False):
@@ -43,14 +50,14 @@ class _Options(TypedDict, total=False):
     delta: float
     time: float | str | None
     steps: int | None
-    method: str | type[Method] | None
+    method: _Method
     form: str
     init: str | None
     sampler: str | None
     boost: bool
     preset: str
     protocol: str | None
-    network: str | NetworkFactory | None
+    network: _Network
     size: SizeOption
     test: Any
     label_column: str | None
@@ -61,7 +68,7 @@ class _Options(TypedDict, total=False):
     device: str
     config: PathLike | None
     set: Overrides
-    memory: DistilledSet | PathLike | None
+    memory: _Memory
     growing: bool
     flip: bool | None
     soft_labels: bool
@@ -156,14 +163,6 @@ def distill(
     with _Output(output, overwrite, dry_run) as out:
         out.claim(ipc)
 
-        from boildown.api.checking import refuse_copied_test
-        from boildown.api.planning import Request
-        from boildown.api.private import PrivateRun
-        from boildown.data.sizes import parse_size
-        from boildown.engine.plan import Source
-        from boildown.engine.run import rehearse, run
-        from boildown.sets.distilled import as_set
-
         wanted, earlier = parse_size(size), None if memory is None else out.world.lead(lambda: as_set(memory))
         request = Request.of(ipc, method, settings, memory=earlier, **options)
         out.enter_context(request.hardware.without_tf32())
@@ -212,8 +211,6 @@ class _Output(ExitStack):
             return
         self.path = path = self.world.lead(lambda: claim_output(wanted, self.overwrite or self.dry_run, ".safetensors"))
         if not self.dry_run:
-            from boildown.engine.checkpoint import sole_writer
-
             self.world.lead(lambda: self.enter_context(sole_writer(path)))
 
     def save(self, small: DistilledSet) -> str | None:
@@ -223,7 +220,6 @@ class _Output(ExitStack):
 
 
 def _was_read(data: Any) -> bool:
-    from boildown.data.dataset import Data
 
     return isinstance(data, Data)
 
@@ -236,7 +232,6 @@ def _say_what_was_read(real: Data, given: Any, asked: int | None, ipc: int | Non
 
 
 def _loss_curve(plan: Plan[Any], folder: PathLike) -> AbstractContextManager[object]:
-    from boildown.pages.curves import to_tensorboard
 
     if "steps" not in plan.settings.values():
         raise InputError(f"{plan.maker.name} takes no steps, so it has no loss to plot. Leave --tensorboard out.")
@@ -263,8 +258,6 @@ def _summary(outcome: Outcome, path: Path | None, grid: str | None, seconds: flo
 
 
 def _checked(outcome: Outcome, plan: Plan[Any], real: Data | None) -> dict[str, Any] | None:
-    from boildown.api.checking import check_outcome
-    from boildown.api.private import PrivateRun
 
     if plan.choices.memory:
         log.info("There is no check, as the earlier classes' data is not at hand. Use evaluate.")
@@ -276,8 +269,6 @@ def _checked(outcome: Outcome, plan: Plan[Any], real: Data | None) -> dict[str, 
 
 def save_with_grid(small: DistilledSet, path: Path, overwrite: bool) -> str:
     """The set comes last, so that a run which looks finished has its picture too. Returns the picture's path."""
-    from boildown.engine import checkpoint
-    from boildown.sets.grid import write_grid
 
     with checkpoint.resumable():
         grid = write_grid(small.grid(), path)

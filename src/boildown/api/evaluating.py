@@ -1,23 +1,26 @@
 """`evaluate`."""
 
-from __future__ import annotations
-
 import logging
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from boildown.api import results
 from boildown.api.converting import convert
 from boildown.core.display import public
 from boildown.core.errors import require_whole
 from boildown.data.options import ClassesOption, described
-
-if TYPE_CHECKING:
-    from boildown.core.files import PathLike
-    from boildown.core.task import NetworkFactory
-    from boildown.sets.distilled import DistilledSet
+lazy from boildown.api.assessing import Assessment
+lazy from boildown.core.files import PathLike
+lazy from boildown.core.hardware import Hardware
+lazy from boildown.core.protocol import named
+lazy from boildown.core.task import NetworkFactory
+lazy from boildown.evaluation.pairing import data_for
+lazy from boildown.evaluation.protocols import protocol_for, scored_networks
+lazy from boildown.networks.catalogue import resolve_networks
+lazy from boildown.sets import imports
+lazy from boildown.sets.distilled import DistilledSet, as_set
 
 log = logging.getLogger(__name__)
 
@@ -58,15 +61,6 @@ def evaluate(
     data = described(data, label_column, group_column, split_column, classes)
     runs, seed = require_whole("runs", runs, 1), require_whole("seed", seed, 0)
     full_epochs = None if full_epochs is None else require_whole("full_epochs", full_epochs, 0)
-
-    from boildown.api.assessing import Assessment
-    from boildown.core.hardware import Hardware
-    from boildown.core.protocol import named
-    from boildown.evaluation.pairing import data_for
-    from boildown.evaluation.protocols import protocol_for, scored_networks
-    from boildown.networks.catalogue import resolve_networks
-    from boildown.sets import imports
-    from boildown.sets.distilled import DistilledSet, as_set
 
     if isinstance(set, str | os.PathLike) and Path(set).suffix.lower() in imports.SUFFIXES:
         set = convert(set, data, test=test)

@@ -1,17 +1,13 @@
 """Facts about a set that its report shows but its file must not hold, as equal runs would not give equal bytes."""
 
-from __future__ import annotations
-
 import json
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from boildown.core.errors import InputError
 from boildown.core.files import atomic, cache_folder
-
-if TYPE_CHECKING:
-    from boildown.sets.distilled import DistilledSet
+lazy from boildown.sets.distilled import DistilledSet
 
 
 def _file(topic: str, small: DistilledSet) -> Path:

@@ -77,7 +77,7 @@ class Request:
         seed: int = 0,
         device: str = "auto",
         **options: Any,
-    ) -> "Request":
+    ) -> Request:
         """Finds most mistakes before the data is read. `options` are the other fields of `Choices`."""
         settings, maker = dict(settings), None if method is None else maker_for(method)
         name, factories = resolve_network(settings.pop("network")) if "network" in settings else (None, {})
@@ -105,7 +105,7 @@ class Request:
         maker.check(self.choices, name)
         return name, maker
 
-    def read(self, data: Any, size: Size | None, test: Any) -> tuple["Request", Data]:
+    def read(self, data: Any, size: Size | None, test: Any) -> tuple[Request, Data]:
         """Read the data on every rank. What the request left to the data is settled in the one that is returned."""
         memory, world = self.choices.memory, self.hardware.world
         size = size or (memory.shape[1:] if memory else None)

@@ -1,19 +1,16 @@
 """`predict`."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from boildown.api.results import Prediction, Predictions, shown
 from boildown.core.display import public
 from boildown.core.files import PathLike, claim_output
 from boildown.core.spreadsheet import write_csv
-
-if TYPE_CHECKING:
-    from boildown.core.task import NetworkFactory
-    from boildown.sets.distilled import DistilledSet
+lazy from boildown.core.task import NetworkFactory
+lazy from boildown.data.loose import image_files
+lazy from boildown.sets.distilled import DistilledSet, as_set
+lazy from boildown.sets.fitted import fitted
 
 
 @public
@@ -36,10 +33,6 @@ def predict(
         output: A CSV file for the answers.
     """
     path = None if output is None else claim_output(output, overwrite, ".csv")
-
-    from boildown.data.loose import image_files
-    from boildown.sets.distilled import as_set
-    from boildown.sets.fitted import fitted
 
     found = image_files([files] if isinstance(files, str | os.PathLike) else files)
     small = as_set(set)

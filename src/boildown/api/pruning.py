@@ -1,13 +1,11 @@
 """`prune`."""
 
-from __future__ import annotations
-
 import logging
 import math
 from contextlib import ExitStack
 from pathlib import Path
 from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from boildown.api.options import parse_share, parse_time
 from boildown.api.results import shown
@@ -16,15 +14,22 @@ from boildown.core.errors import InputError, require_whole
 from boildown.core.files import PathLike, claim_output
 from boildown.core.summary import Summary
 from boildown.data.options import ClassesOption, described
-
-if TYPE_CHECKING:
-    from boildown.core.task import NetworkFactory
-    from boildown.data.dataset import Data
-    from boildown.data.sizes import SizeOption
-    from boildown.engine.plan import Plan
-    from boildown.engine.pruning import Pruning
-    from boildown.sets.distilled import DistilledSet
-    from boildown.training.teacher import Teacher
+lazy from boildown.api.checking import refuse_copied_test
+lazy from boildown.api.planning import Request
+lazy from boildown.api.pruned import checked, verdict_on, write_picks
+lazy from boildown.core.task import NetworkFactory
+lazy from boildown.data.dataset import Data
+lazy from boildown.data.originals import require_originals
+lazy from boildown.data.sizes import SizeOption, parse_size
+lazy from boildown.engine import checkpoint
+lazy from boildown.engine.checkpoint import Checkpoint
+lazy from boildown.engine.ending import Ending
+lazy from boildown.engine.grow import TEACHER_SHARE, Grower, weighted
+lazy from boildown.engine.plan import Plan, Source
+lazy from boildown.engine.pruning import Pruning, Search, record_of, with_validation
+lazy from boildown.engine.selecting import draft_of
+lazy from boildown.sets.distilled import DistilledSet
+lazy from boildown.training.teacher import Teacher, learners_for
 
 log = logging.getLogger(__name__)
 
@@ -77,14 +82,6 @@ def prune(
     if protocol not in (None, "plain", "pretrained"):
         raise InputError(f"Real images are picked for plain or pretrained, not {protocol!r}. Leave --protocol out.")
     path = None if output is None else _claimed(output, overwrite)
-
-    from boildown.api.checking import refuse_copied_test
-    from boildown.api.planning import Request
-    from boildown.api.pruned import checked, verdict_on, write_picks
-    from boildown.data.dataset import Data
-    from boildown.data.originals import require_originals
-    from boildown.data.sizes import parse_size
-    from boildown.engine import checkpoint
 
     if path and (path.is_dir() or path.suffix.lower() not in _FILE_TYPES):
         require_originals(data)
@@ -141,10 +138,6 @@ def _searched(
     plan: Plan[Any], data: Data, keep: float | None, deadline: float, output: Path | None
 ) -> tuple[Pruning, Teacher]:
     """The picks count in the training split."""
-    from boildown.engine.checkpoint import Checkpoint
-    from boildown.engine.grow import TEACHER_SHARE, Grower
-    from boildown.engine.pruning import Search, with_validation
-    from boildown.training.teacher import Teacher, learners_for
 
     task, train = plan.task, data.train
     identity = plan.record().options() | {"keep": keep, "network": task.protocol.recipe.network}
@@ -168,11 +161,6 @@ def _searched(
 
 
 def _as_set(plan: Plan[Any], data: Data, pruning: Pruning, teacher: Teacher, keep: float | None) -> DistilledSet:
-    from boildown.engine.ending import Ending
-    from boildown.engine.grow import weighted
-    from boildown.engine.plan import Source
-    from boildown.engine.pruning import record_of
-    from boildown.engine.selecting import draft_of
 
     ending = Ending(plan, Source(data, monotonic()), teacher if plan.choices.soft_labels else None)
     small, _ = ending.finish(draft_of(weighted(pruning.picks, data.train), data.train, plan.task), 0)

@@ -1,27 +1,23 @@
 """`read`, `load` and `inspect`."""
 
-from __future__ import annotations
-
 import os
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+lazy from collections.abc import Callable
+
+lazy from PIL.Image import Image
 
 from boildown.api import results
 from boildown.api.protocols import default_ipc, photo_size, protocol_name
 from boildown.core.display import public
 from boildown.core.errors import InputError
 from boildown.data.options import ClassesOption, described
-
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    from PIL.Image import Image
-
-    from boildown.core.files import PathLike
-    from boildown.data.dataset import Data
-    from boildown.data.sizes import SizeOption
-    from boildown.sets.distilled import DistilledSet
+lazy from boildown.core.files import PathLike
+lazy from boildown.data.dataset import Data
+lazy from boildown.data.sizes import SizeOption, parse_size
+lazy from boildown.data.source import open_source
+lazy from boildown.sets.distilled import FORMAT_VERSION, DistilledSet
 
 
 @public
@@ -49,9 +45,6 @@ def read(
 
 def read_for(protocol: str | None, data: Any, size: SizeOption, test: Any) -> Data:
     """Pretrained models get photos at their own size."""
-    from boildown.data.dataset import Data
-    from boildown.data.sizes import parse_size
-    from boildown.data.source import open_source
 
     return Data(open_source(data, parse_size(size), test, photo_size=photo_size(protocol or "plain")))
 
@@ -63,7 +56,6 @@ def load(path: PathLike, *, transform: Callable[[Image], Any] | None = None) -> 
     Args:
         transform: Applied to each item's image, which it gets as an 8-bit picture, as in torchvision's datasets.
     """
-    from boildown.sets.distilled import DistilledSet
 
     small = DistilledSet.load(path)
     small.transform = transform
@@ -91,9 +83,6 @@ def inspect(
         if held_out:
             raise InputError("A set does not name the held-out images. Pass its data with --held-out.")
         return results.shown(results.Contents, found)
-
-    from boildown.data.sizes import parse_size
-    from boildown.data.source import open_source
 
     source = described(source, label_column, group_column, split_column, classes)
     corpus = open_source(source, parse_size(size), test, photo_size=photo_size(protocol_name(photos=True)))
@@ -126,13 +115,10 @@ def _inspected_set(source: Any) -> dict[str, Any] | None:
             return None
         return _of_set(load(source), Path(source).expanduser().stat().st_size)
 
-    from boildown.sets.distilled import DistilledSet
-
     return _of_set(source, source.file_size()) if isinstance(source, DistilledSet) else None
 
 
 def _of_set(small: DistilledSet, file_bytes: int) -> dict[str, Any]:
-    from boildown.sets.distilled import FORMAT_VERSION
 
     counts = small.labels.bincount(minlength=len(small.classes)).tolist()
     return {

@@ -1,11 +1,9 @@
 """`report`."""
 
-from __future__ import annotations
-
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from boildown.api import results
 from boildown.api.evaluating import evaluate
@@ -13,11 +11,16 @@ from boildown.api.notes import recall
 from boildown.core.display import public
 from boildown.core.files import PathLike, claim_output, write_text
 from boildown.data.options import ClassesOption, described
-
-if TYPE_CHECKING:
-    from boildown.core.task import NetworkFactory
-    from boildown.data.dataset import Data
-    from boildown.sets.distilled import DistilledSet
+lazy from boildown.core.hardware import Hardware
+lazy from boildown.core.protocol import named
+lazy from boildown.core.task import NetworkFactory
+lazy from boildown.data.dataset import Data
+lazy from boildown.engine.starts import starts_again
+lazy from boildown.evaluation.pairing import data_for
+lazy from boildown.evaluation.sizes import SizeScores
+lazy from boildown.networks.catalogue import resolve_networks
+lazy from boildown.pages.reports import set_page
+lazy from boildown.sets.distilled import DistilledSet, as_set
 
 
 @public
@@ -48,10 +51,6 @@ def report(
     neither scores nor findings: they are only returned.
     """
     data = None if data is None else described(data, label_column, group_column, split_column, classes)
-    from boildown.engine.starts import starts_again
-    from boildown.evaluation.pairing import data_for
-    from boildown.pages.reports import set_page
-    from boildown.sets.distilled import as_set
 
     small, path = as_set(set), claim_output(output, overwrite, ".html")
     evaluation: dict[str, Any] | None = None
@@ -81,10 +80,6 @@ def report(
 
 
 def _by_size(small: DistilledSet, data: Data, network: Any, seed: int, device: str, ceiling: bool) -> dict[str, Any]:
-    from boildown.core.hardware import Hardware
-    from boildown.core.protocol import named
-    from boildown.evaluation.sizes import SizeScores
-    from boildown.networks.catalogue import resolve_networks
 
     names, factories = resolve_networks(network)
     protocol = small.protocol.with_network(names[0], named("plain", small.sizes)) if names else small.protocol

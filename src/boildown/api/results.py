@@ -1,11 +1,10 @@
 """What the public functions return: the objects that `--json` prints. Accuracies are fractions."""
 
 from collections.abc import Mapping
-from typing import Any, Literal, NotRequired, Required, TypedDict, TypeVar, cast
+from typing import Any, Literal, NotRequired, Required, TypedDict, cast
 
 from boildown.core.summary import Figures, Measure, Outcome, Privacy
 
-T = TypeVar("T")
 Setting = bool | int | float | str
 
 
@@ -34,7 +33,7 @@ def _brief(value: Any, room: int) -> str:
     return repr(value)
 
 
-def shown(kind: type[T], values: Mapping[str, Any]) -> T:
+def shown[T](kind: type[T], values: Mapping[str, Any]) -> T:
     result = _Shown(values)
     result.kind = kind.__name__
     return cast(T, result)

@@ -1,17 +1,18 @@
 """`select`: the selectors on any feature matrix."""
 
-from __future__ import annotations
-
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+lazy import numpy as np
+lazy import torch
+lazy from torch import Tensor
 
 from boildown.core.display import public
 from boildown.core.errors import InputError, choose, require_whole
-
-if TYPE_CHECKING:
-    from torch import Tensor
-
-    from boildown.core.contracts import Selection
+lazy from boildown.core.contracts import Selection
+lazy from boildown.core.randomness import stream
+lazy from boildown.data.arrays import check_counts, label_vector
+lazy from boildown.inits import SELECTORS, greedy, sensitivity
 
 
 @public
@@ -32,13 +33,6 @@ def select(
         bandwidth: Of the Gaussian kernel. It makes `herding` kernel herding; `ntk-coreset` uses the median
             distance without it.
     """
-    import numpy as np
-    import torch
-
-    from boildown.core.contracts import Selection
-    from boildown.core.randomness import stream
-    from boildown.data.arrays import check_counts, label_vector
-    from boildown.inits import SELECTORS, greedy, sensitivity
 
     selector, count = choose("selector", method, SELECTORS), require_whole("count", count, 1)
     if bandwidth is not None:
@@ -64,7 +58,6 @@ def select(
 
 def _on_cpu(labels: Any) -> Any:
     """NumPy cannot read a tensor on a GPU, nor a list of them."""
-    import torch
 
     if isinstance(labels, list | tuple):
         return [_on_cpu(label) for label in labels]
@@ -72,8 +65,6 @@ def _on_cpu(labels: Any) -> Any:
 
 
 def _matrix(features: Any) -> Tensor:
-    import numpy as np
-    import torch
 
     problem = InputError("features must be a matrix of numbers that is not empty and holds no NaN or infinity.")
     try:

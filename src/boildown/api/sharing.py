@@ -1,21 +1,17 @@
 """`export` and `merge`."""
 
-from __future__ import annotations
-
 import logging
 import os
-from typing import TYPE_CHECKING
+lazy from collections.abc import Sequence
 
 from boildown.api import results
 from boildown.core.display import public
 from boildown.core.errors import InputError
 from boildown.core.files import PathLike, claim_output
 from boildown.core.guarantee import REAL_IMAGES
-
-if TYPE_CHECKING:
-    from collections.abc import Sequence
-
-    from boildown.sets.distilled import DistilledSet
+lazy from boildown.sets import exports
+lazy from boildown.sets.distilled import DistilledSet, as_set
+lazy from boildown.sets.merging import merge_sets, warn_of_losses
 
 log = logging.getLogger(__name__)
 _OTHER_FORMATS = (".safetensors", ".zip", ".tar", ".gz", ".csv", ".npy", ".pt", ".pth", ".png", ".json", ".h5", ".txt")
@@ -27,8 +23,6 @@ def export(set: DistilledSet | PathLike, out: PathLike, *, overwrite: bool = Fal
 
     Returns the path, and under "dropped" what that format could not hold.
     """
-    from boildown.sets import exports
-    from boildown.sets.distilled import as_set
 
     small, path = as_set(set), claim_output(out, overwrite)
     suffix, extra = "" if path.is_dir() else path.suffix.lower(), {}
@@ -53,8 +47,6 @@ def merge(
     overwrite: bool = False,
 ) -> DistilledSet:
     """Join sets of one shape and scale, matching classes by name. They may be given one by one or as a list."""
-    from boildown.sets.distilled import DistilledSet, as_set
-    from boildown.sets.merging import merge_sets, warn_of_losses
 
     given = [one for item in sets for one in ([item] if isinstance(item, DistilledSet | str | os.PathLike) else item)]
     if len(given) < 2:

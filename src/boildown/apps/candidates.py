@@ -47,7 +47,7 @@ class Candidates:
     own: int | None  # How many training images the set was made from, if that can be told.
 
     @staticmethod
-    def of(data: Data, origin: Origin, started_from: Tensor, rng: Generator) -> "Candidates":
+    def of(data: Data, origin: Origin, started_from: Tensor, rng: Generator) -> Candidates:
         train, test = data.train, data.test
         seen, trained = test.also_in(train), origin.trained_on(test.part)
         outsiders = (~(seen if trained is None else seen | torch.from_numpy(trained))).nonzero()[:, 0]

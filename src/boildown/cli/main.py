@@ -27,7 +27,10 @@ app = typer.Typer(
 
 
 def _defaults(function: Callable[..., Any]) -> dict[str, Any]:
-    return {name: parameter.default for name, parameter in introspect.signature(function).parameters.items()}
+    """`signature` would evaluate the annotations, and so import torch, which `--help` should not wait for."""
+    inner = introspect.unwrap(function)
+    positional = inner.__code__.co_varnames[: inner.__code__.co_argcount]
+    return dict(zip(positional[::-1], (inner.__defaults__ or ())[::-1], strict=False)) | (inner.__kwdefaults__ or {})
 
 
 _DISTILL, _EVALUATE = _defaults(boildown.distill), _defaults(boildown.evaluate)

@@ -5,7 +5,7 @@ import signal
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
-from typing import Any, TypeVar
+from typing import Any
 
 import typer
 
@@ -13,14 +13,15 @@ from boildown.core.display import Display, as_command
 from boildown.core.errors import InputError, is_out_of_memory
 from boildown.core.world import launched, together
 
-Result = TypeVar("Result", bound=Mapping[str, Any])
 _OUT_OF_MEMORY = (
     "Out of memory. Close other programs, or ask for less: a lower --ipc or --size, a smaller --network, "
     "or a lower setting max_examples."
 )
 
 
-def perform(work: Callable[[], Result], show: Callable[[Any], None], as_json: bool, shared: bool = False) -> Result:
+def perform[Result: Mapping[str, Any]](
+    work: Callable[[], Result], show: Callable[[Any], None], as_json: bool, shared: bool = False
+) -> Result:
     """Run a command's work, and print its result or its one error message.
 
     Under torchrun only the first process prints, and unless the work is `shared` only that one does it.

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import wraps
-from typing import ParamSpec, TypeVar
 
 from rich.console import Console
 from rich.progress import BarColumn, TaskProgressColumn, TextColumn
@@ -17,8 +16,6 @@ from boildown.core.errors import InputError, in_python
 from boildown.core.progress import Progress, clock, watch
 from boildown.core.world import launched
 
-P = ParamSpec("P")
-T = TypeVar("T")
 _LINE_SECONDS = 10  # Between progress lines in a log.
 _inside: ContextVar[bool] = ContextVar("inside", default=False)  # A command or a public function is at work.
 _quiet: ContextVar[bool] = ContextVar("quiet", default=False)
@@ -130,7 +127,7 @@ def _usual_torch() -> Iterator[None]:
         yield
 
 
-def public(function: Callable[P, T]) -> Callable[P, T]:
+def public[**P, T](function: Callable[P, T]) -> Callable[P, T]:
     """For what users call from Python: show its work to whoever is watching, and name arguments in its errors."""
 
     @wraps(function)

@@ -5,9 +5,7 @@ from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from itertools import islice
 from numbers import Integral
-from typing import TypeVar
 
-T = TypeVar("T")
 _SWITCHES = "boost|overwrite|growing|dry-run|held-out|zca|check|flip|soft-labels"
 _NAMED = "method|form|init|preset|protocol|device"
 _OTHERS = "time|steps|test|size|ipc|bytes|epsilon|delta|network|stages|lira|lr|classes|data|memory|keep"
@@ -41,7 +39,7 @@ def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and any(s in str(error) for s in signs))
 
 
-def choose(kind: str, name: str, table: Mapping[str, T]) -> T:
+def choose[T](kind: str, name: str, table: Mapping[str, T]) -> T:
     """Look `name` up, or refuse with the names that exist."""
     if isinstance(name, str) and name in table:
         return table[name]

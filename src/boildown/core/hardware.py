@@ -29,7 +29,7 @@ class Hardware:
     world: World = ALONE
 
     @staticmethod
-    def detect(device: str = "auto", precision: str = "auto") -> "Hardware":
+    def detect(device: str = "auto", precision: str = "auto") -> Hardware:
         """Use bf16 only where it is native: emulated, it is hundreds of times slower than float32."""
         chosen = _device(str(device))
         return Hardware(chosen, precision == "auto" and _has_bf16(chosen), World.current())

@@ -75,10 +75,10 @@ class Protocol:
     def soft_labels(self) -> bool:
         return self.recipe.loss == "soft-ce" and not self.hard_labels
 
-    def changed(self, **recipe: Any) -> "Protocol":
+    def changed(self, **recipe: Any) -> Protocol:
         return replace(self, recipe=replace(self.recipe, **recipe))
 
-    def with_network(self, network: str, fallback: "Protocol") -> "Protocol":
+    def with_network(self, network: str, fallback: Protocol) -> Protocol:
         """Swap the network and keep the rest. A backbone brings its own training, and `fallback` takes that away."""
         if self.is_tuned:
             if not is_backbone(network):
@@ -91,35 +91,35 @@ class Protocol:
             return pretrained(network).with_labels_of(self)
         return (fallback.with_labels_of(self) if self.backbone else self).changed(network=network)
 
-    def swapped_for(self, name: str, sizes: "Sizes") -> "Protocol":
+    def swapped_for(self, name: str, sizes: Sizes) -> Protocol:
         """Another row, for a set made for this one. No paper fixes how fine-tuning mirrors, so the set says."""
         chosen = named(name, sizes).with_labels_of(self)
         return chosen.changed(flip=self.recipe.flip) if chosen.is_tuned else chosen
 
-    def untuned(self) -> "Protocol":
+    def untuned(self) -> Protocol:
         """Selectors and teachers leave a pretrained model frozen."""
         return pretrained(self.recipe.network).with_labels_of(self) if self.is_tuned else self
 
-    def with_soft_labels(self) -> "Protocol":
+    def with_soft_labels(self) -> Protocol:
         """Cross-entropy on each image's row of probabilities, in place of its class."""
         return replace(self.changed(loss="soft-ce"), hard_labels=False)
 
-    def with_hard_labels(self) -> "Protocol":
+    def with_hard_labels(self) -> Protocol:
         """The same training on classes alone."""
         return replace(self.changed(loss="ce") if self.recipe.loss == "soft-ce" else self, hard_labels=True)
 
-    def with_labels_of(self, other: "Protocol") -> "Protocol":
+    def with_labels_of(self, other: Protocol) -> Protocol:
         """Use the soft labels of a set made for `other`. Squared error on the targets does so already."""
         return self.with_soft_labels() if other.soft_labels and self.hard_labels else self
 
-    def each_network(self) -> list["Protocol"]:
+    def each_network(self) -> list[Protocol]:
         return [self.changed(network=name) for name in self.recipe.networks]
 
-    def for_picking(self) -> list["Protocol"]:
+    def for_picking(self) -> list[Protocol]:
         """The networks that real images are picked for: every pretrained model, or else the first."""
         return self.each_network() if self.backbone else self.each_network()[:1]
 
-    def abridged(self, examples: int) -> "Protocol":
+    def abridged(self, examples: int) -> Protocol:
         """The same pixels, labels, loss and augmentation, with networks and a schedule that take seconds."""
         recipe = self.recipe
         if recipe.width <= _QUICK.width and recipe.updates(examples) <= _BRIEF_UPDATES:
@@ -130,7 +130,7 @@ class Protocol:
             _BRIEF_UPDATES, examples
         )
 
-    def shortened(self, updates: int, examples: int) -> "Protocol":
+    def shortened(self, updates: int, examples: int) -> Protocol:
         """The same schedule, squeezed into about `updates` if it is longer."""
         recipe = self.recipe
         if (share := updates / max(1, recipe.updates(examples))) >= 1:

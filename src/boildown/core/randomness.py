@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import TypeVar, cast
+from typing import cast
 
 import torch
 from torch import Generator, Tensor
@@ -11,8 +11,6 @@ from torch import Generator, Tensor
 from boildown.core.files import digest
 from boildown.core.hardware import copied
 from boildown.core.tape import current_tape
-
-Drawn = TypeVar("Drawn", Tensor, int)
 
 
 def stream(seed: int, *purpose: str | int) -> Generator:
@@ -30,7 +28,9 @@ def drawn(draw: Callable[[Generator], Tensor], rng: Generator, device: torch.dev
     return _taped(draw, rng, partial(copied, device=device))
 
 
-def _taped(draw: Callable[[Generator], Drawn], rng: Generator, place: Callable[[Drawn], Drawn]) -> Drawn:
+def _taped[Drawn: (Tensor, int)](
+    draw: Callable[[Generator], Drawn], rng: Generator, place: Callable[[Drawn], Drawn]
+) -> Drawn:
     if (tape := current_tape()) and tape.playing:
         return cast(Drawn, next(tape.playing).value)
     value = place(draw(rng))

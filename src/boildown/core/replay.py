@@ -64,7 +64,7 @@ class Replayer:
                 self.enabled = False
         return outputs
 
-    def _captured(self, recorder: "_Recorder", work: Work, inputs: Sequence[Tensor], tape: Tape) -> _Graph:
+    def _captured(self, recorder: _Recorder, work: Work, inputs: Sequence[Tensor], tape: Tape) -> _Graph:
         own, gradients = [part.clone() for part in inputs], self._swap_gradients([None] * len(self.learned))
         tape.playing = iter(tape.entries)
         try:

@@ -70,7 +70,7 @@ class Batch:
     def __len__(self) -> int:
         return len(self.x)
 
-    def __getitem__(self, rows: Tensor | slice) -> "Batch":
+    def __getitem__(self, rows: Tensor | slice) -> Batch:
         rows = onto(rows, self.x.device) if isinstance(rows, Tensor) else rows
         return Batch(self.x[rows], self.target[rows], self.label[rows], self.weight[rows])
 
@@ -82,16 +82,16 @@ class Batch:
     def tensors(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         return self.x, self.target, self.label, self.weight
 
-    def joined(self, other: "Batch | None") -> "Batch":
+    def joined(self, other: Batch | None) -> Batch:
         if other is None:
             return self
         return Batch(*(torch.cat(pair) for pair in zip(self.tensors, other.tensors, strict=True)))
 
-    def detach(self) -> "Batch":
+    def detach(self) -> Batch:
         return replace(self, x=self.x.detach(), target=self.target.detach())
 
     @staticmethod
-    def of(x: Tensor, label: Tensor, target: Tensor) -> "Batch":
+    def of(x: Tensor, label: Tensor, target: Tensor) -> Batch:
         """Return a batch in which every example weighs the same."""
         return Batch(x, target, label, torch.ones(len(x), dtype=x.dtype, device=x.device))
 

@@ -5,6 +5,8 @@ import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+lazy from scipy.special import stdtrit
+
 from boildown.core.summary import Figures, Measure
 
 _UNEQUAL = 1.5  # The largest test class over the smallest, from which plain accuracy flatters.
@@ -18,18 +20,17 @@ class Spread(NamedTuple):
     degrees: float = math.inf  # Of freedom behind that estimate; 0 if there is none.
 
     @staticmethod
-    def within(groups: Sequence[Sequence[float]]) -> "Spread":
+    def within(groups: Sequence[Sequence[float]]) -> Spread:
         """Each group holds repeats of one training."""
         degrees = sum(len(group) - 1 for group in groups if group)
         squares = sum(len(group) * statistics.pvariance(group) for group in groups if group)
         return Spread(squares / max(1, degrees), degrees)
 
-    def of_mean(self, runs: int) -> "Spread":
+    def of_mean(self, runs: int) -> Spread:
         return Spread(self.variance / runs, self.degrees)
 
     def reach(self) -> float:
         """How far this luck alone can move a score."""
-        from scipy.special import stdtrit  # Late, as most commands never need it.
 
         return float(stdtrit(min(self.degrees, 1e9), _CONFIDENCE)) * math.sqrt(self.variance)
 

@@ -1,21 +1,18 @@
 """The processes that share a run. Alone, which is the default, every operation here does nothing."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any
+
+lazy import torch
+lazy from torch import Tensor, distributed
 
 from boildown.core.errors import InputError
 
-if TYPE_CHECKING:
-    from torch import Tensor
-
-T = TypeVar("T")
 _PATIENCE = timedelta(days=1)  # One rank may read data or train a network for hours while the others wait.
 
 
@@ -44,37 +41,32 @@ class World:
     def add_up(self, *tensors: Tensor) -> None:
         """Replace each tensor by its sum over the ranks, in one exchange."""
         if self.size > 1:
-            import torch
-
             joined = torch.cat([tensor.flatten() for tensor in tensors])
             torch.distributed.all_reduce(joined, group=_group(joined.is_cuda))
             for tensor, total in zip(tensors, joined.split([tensor.numel() for tensor in tensors]), strict=True):
                 tensor.copy_(total.view(tensor.shape))
 
-    def gather(self, value: T) -> list[T]:
+    def gather[T](self, value: T) -> list[T]:
         """Every rank's value, in rank order. Tensors in it must be on the CPU."""
         values = [value] * self.size
         if self.size > 1:
-            from torch import distributed
-
             distributed.all_gather_object(values, value, group=_group())
         return values
 
-    def lead(self, work: Callable[[], T], rank: int = 0) -> T:
+    def lead[T](self, work: Callable[[], T], rank: int = 0) -> T:
         """Let one rank do `work`. All get its result, or its error if that is one that users can act on."""
         if self.size == 1:
             return work()
-        from torch import distributed
 
         box: list[Any] = [_attempt(work) if self.rank == rank else None]
         distributed.broadcast_object_list(box, rank, group=_group())
         return _unwrap(box[0])
 
-    def each(self, work: Callable[[], T]) -> list[T]:
+    def each[T](self, work: Callable[[], T]) -> list[T]:
         """Let every rank do `work`. All get all the results, or the first error."""
         return [work()] if self.size == 1 else [_unwrap(outcome) for outcome in self.gather(_attempt(work))]
 
-    def share(self, jobs: Sequence[Callable[[], T]]) -> list[T]:
+    def share[T](self, jobs: Sequence[Callable[[], T]]) -> list[T]:
         """Deal out independent jobs, and return all their results in order."""
         done = self.each(lambda: [job() for job in jobs[self.rank :: self.size]])
         return [done[i % self.size][i // self.size] for i in range(len(jobs))]
@@ -90,7 +82,6 @@ def _group(on_gpu: bool = False) -> Any:
 
     All ranks reach their first exchange of GPU tensors together, so NCCL starts only for a run that needs it.
     """
-    from torch import distributed
 
     backend = "nccl" if on_gpu and distributed.is_nccl_available() else "gloo"
     if backend not in _groups:
@@ -98,7 +89,7 @@ def _group(on_gpu: bool = False) -> Any:
     return _groups[backend]
 
 
-def _attempt(work: Callable[[], T]) -> tuple[T | None, Exception | None]:
+def _attempt[T](work: Callable[[], T]) -> tuple[T | None, Exception | None]:
     try:
         return work(), None
     except (InputError, OSError) as error:
@@ -128,7 +119,6 @@ def together() -> Iterator[None]:
     if (world := launched()).size == 1 or World.current().size > 1:
         yield
         return
-    from torch import distributed
 
     if starting := not distributed.is_initialized():
         distributed.init_process_group("gloo", timeout=_PATIENCE)

@@ -28,6 +28,8 @@ from boildown.data.layout import Layout
 from boildown.data.listing import list_source, stamp_of
 from boildown.data.options import NO_OPTIONS, ReadOptions
 from boildown.data.sizes import Size
+lazy from boildown.data.ingest import ingest
+lazy from boildown.data.readers.detect import detect
 
 _VERSION = "6"  # Change it when the same source would be read differently.
 _DAMAGE = (
@@ -66,9 +68,6 @@ def read_path(
         if corpus := cached():  # Another process has just read it.
             return corpus
 
-        from boildown.data.ingest import ingest
-        from boildown.data.readers.detect import detect
-
         shutil.rmtree(slot, ignore_errors=True)
         with _filling(slot, path) as folder:
             layout = detect(listing, folder / "unpacked")
@@ -84,7 +83,6 @@ def read_once(
     layout: Layout, size: Size | None, photo_size: Size | None = None, options: ReadOptions = NO_OPTIONS
 ) -> Corpus:
     """Read objects in memory. Nothing tells when they change, so their copy lasts only while it is mapped."""
-    from boildown.data.ingest import ingest
 
     with writing(cache_folder("memory")), _scratch() as folder:
         ingest(layout, size, folder, photo_size, options)

@@ -96,7 +96,7 @@ class Part:
         sizes = sizes[sizes > 1]
         return {"count": len(sizes), "images": int(sizes.sum()), "largest": int(sizes.max(initial=0))}
 
-    def also_in(self, other: "Part") -> np.ndarray:
+    def also_in(self, other: Part) -> np.ndarray:
         """[n] booleans: which of these images would share a group with one of `other`."""
         if not (len(self) and len(other)):
             return np.zeros(len(self), bool)
@@ -134,13 +134,13 @@ class Part:
         """[n] numbers, equal where one row of the source is given several times."""
         return self.rows if self.shelf.originals is None else self.shelf.originals[self.rows]
 
-    def as_source(self) -> "Part":
+    def as_source(self) -> Part:
         """This part when it is passed as data, so that `source_rows` counts in it."""
         in_source = np.full(len(self.pixels), -1)
         in_source[self.rows] = np.arange(len(self))
         return replace(self, in_source=in_source)
 
-    def subset(self, keep: np.ndarray) -> "Part":
+    def subset(self, keep: np.ndarray) -> Part:
         return replace(self, rows=self.rows[keep], labels=self.labels[keep], hashes=self.hashes[keep])
 
     def stored(self, index: np.ndarray, channels: int) -> np.ndarray:
@@ -151,7 +151,7 @@ class Part:
         total.update(self.hashes.tobytes() + self.labels.tobytes())
         return total.hexdigest()[:32]
 
-    def relabelled(self, own: list[str], wanted: list[str], what: str) -> "Part":
+    def relabelled(self, own: list[str], wanted: list[str], what: str) -> Part:
         """Number the labels as `wanted` does, matching classes by name."""
         position = positions(own, wanted)
         if unknown := [own[i] for i in np.flatnonzero(np.bincount(self.labels)) if position[i] < 0]:
@@ -207,7 +207,7 @@ class Corpus:
         return np.bincount(self.parts[split].labels, minlength=len(self.classes)).tolist()
 
     @staticmethod
-    def open(folder: Path) -> "Corpus":
+    def open(folder: Path) -> Corpus:
         """Map what `ingest` wrote."""
         index: dict[str, Any] = json.loads((folder / "index.json").read_text())
         parts = {}

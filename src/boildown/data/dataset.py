@@ -14,11 +14,11 @@ from boildown.data.corpus import Corpus, Part
 
 _CHUNK_VALUES = 1 << 20
 _MOST_NAMED = 20
-_USED: ContextVar[set["Split"] | None] = ContextVar("used", default=None)
+_USED: ContextVar[set[Split] | None] = ContextVar("used", default=None)
 
 
 @contextmanager
-def splits_used() -> Iterator[set["Split"]]:
+def splits_used() -> Iterator[set[Split]]:
     """Collect the splits whose images are asked for, however a user's dataset wraps them."""
     used: set[Split] = set()
     token = _USED.set(used)
@@ -57,7 +57,7 @@ class Split(Dataset[tuple[Tensor, int]]):
         for piece in index.split(max(1, values // int(np.prod(self.shape)))):
             yield self.images(piece)
 
-    def subset(self, index: Tensor) -> "Split":
+    def subset(self, index: Tensor) -> Split:
         return Split(self.part.subset(index.numpy()), self._corpus)
 
     def as_corpus(self) -> Corpus:
@@ -121,7 +121,7 @@ class Split(Dataset[tuple[Tensor, int]]):
         doubtful = [c for c, own in enumerate(groups) if len(own.unique()) < pictures]
         return [c for c in doubtful if len(self.groups[self.members[c]].unique()) < pictures]
 
-    def also_in(self, other: "Split") -> Tensor:
+    def also_in(self, other: Split) -> Tensor:
         """[n] booleans: which of these images are the same picture as one of `other`."""
         return torch.from_numpy(self.part.also_in(other.part))
 

@@ -23,7 +23,7 @@ def hold_out(corpus: Corpus, enough: int = ENOUGH) -> Corpus:
     held = _chosen(whole, classes, enough)
     lowest = np.full(classes, _HASHES)
     np.minimum.at(lowest, whole.labels[~held], whole.hashes[~held])
-    thresholds = list(map(rounded_down, lowest.tolist(), corpus.counts("train")))
+    thresholds = list(map(rounded_down, lowest.tolist(), corpus.counts("train"), strict=False))
     return replace(corpus, parts={"train": whole.subset(~held), "test": whole.subset(held)}, thresholds=thresholds)
 
 

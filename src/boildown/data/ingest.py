@@ -143,7 +143,7 @@ class _Sizing:
     photo_size: Size | None
 
     @staticmethod
-    def of(images: np.ndarray | Sequence[Any], given: Size | None, photo_size: Size | None) -> "_Sizing":
+    def of(images: np.ndarray | Sequence[Any], given: Size | None, photo_size: Size | None) -> _Sizing:
         arrays = isinstance(images[0], np.ndarray)
         return _Sizing(Counter(map(pictures.size_of, images[:64] if arrays else images)), arrays, given, photo_size)
 

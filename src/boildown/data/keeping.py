@@ -21,7 +21,7 @@ def keep(path: Path, array: np.ndarray) -> None:
 def kept(path: Path) -> np.ndarray | None:
     try:
         return np.load(path)
-    except (OSError, ValueError, EOFError):
+    except OSError, ValueError, EOFError:
         return None
 
 

@@ -40,10 +40,10 @@ class Listing:
         rule = re.compile(pattern, re.IGNORECASE)
         return [file for file in self.files if rule.fullmatch(file, file.rfind("/") + 1)]
 
-    def only(self, files: Iterable[str]) -> "Listing":
+    def only(self, files: Iterable[str]) -> Listing:
         return replace(self, files={file: self.files[file] for file in files})
 
-    def without(self, files: Set[str]) -> "Listing":
+    def without(self, files: Set[str]) -> Listing:
         return self.only(file for file in self.files if file not in files) if files else self
 
     def lines(self, file: str) -> list[str]:
@@ -79,7 +79,7 @@ def list_source(path: Path) -> Listing:
     return listing
 
 
-def _walk(folder: str, prefix: str, ancestors: frozenset[str], listing: Listing, total: "hashlib._Hash") -> None:
+def _walk(folder: str, prefix: str, ancestors: frozenset[str], listing: Listing, total: hashlib._Hash) -> None:
     real = os.path.realpath(folder)
     if real in ancestors:
         listing.skipped["links that loop"] += 1

@@ -42,7 +42,7 @@ class Numbering:
                     [numbers[label] for label in raw],
                     [-1] * len(raw) if groups is None else list(map(self._group, groups)),
                     turns if rows is None else rows,
-                    turns if identities is None else list(map(firsts.setdefault, identities, turns)),
+                    turns if identities is None else list(map(firsts.setdefault, identities, turns, strict=False)),
                 ],
                 np.int64,
             )

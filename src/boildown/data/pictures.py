@@ -57,7 +57,7 @@ def looks_like_image(path: str) -> bool:
         _open(path).close()
     except Image.DecompressionBombError:  # It is named when it is read.
         return True
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return False
     return True
 

@@ -26,7 +26,7 @@ class SourceScale:
     ends: tuple[Range, ...] | None = _UNIT
 
     @staticmethod
-    def of(part: Part, pixel_range: Range) -> "SourceScale":
+    def of(part: Part, pixel_range: Range) -> SourceScale:
         deep_and_dim = part.scale > 255 and pixel_range[1] < 0.5
         if _within_unit(pixel_range) and not deep_and_dim:
             return SourceScale(part.scale)
@@ -38,7 +38,7 @@ class SourceScale:
         return SourceScale(part.scale, None)
 
     @staticmethod
-    def inferred(pixel_range: Range) -> "SourceScale":
+    def inferred(pixel_range: Range) -> SourceScale:
         """What a range alone shows. One that ends under a half may be that of 12-bit scans, or of dark pictures."""
         if not _within_unit(pixel_range):
             return SourceScale(1.0, None)

@@ -47,7 +47,7 @@ class Census(NamedTuple):
     commonest_count: int
 
     @staticmethod
-    def of(sizes: Counter[Size]) -> "Census":
+    def of(sizes: Counter[Size]) -> Census:
         photos = sum(count for size, count in sizes.items() if is_photo(size))
         return Census(sizes.total(), photos, *sizes.most_common(1)[0])
 

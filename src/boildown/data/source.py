@@ -20,6 +20,9 @@ from boildown.data.layout import OTHER_TABLES, TABLE_ADVICE
 from boildown.data.options import ReadOptions, undescribed
 from boildown.data.scale import shared_white
 from boildown.data.sizes import Size
+lazy from boildown.data import known
+lazy from boildown.data.dataset import Data, Split, splits_used
+lazy from boildown.data.readers.memory import read_digits, read_memory
 
 log = logging.getLogger(__name__)
 
@@ -114,9 +117,6 @@ def _read(source: Any, size: Size | None, photo_size: Size | None, options: Read
     if isinstance(source, str | os.PathLike):
         return _read_named(source, size, photo_size, options)
 
-    from boildown.data.dataset import Data, Split, splits_used
-    from boildown.data.readers.memory import read_memory
-
     if isinstance(source, Data | Split) and options.columns and not options.for_test:
         role = next(iter(options.columns))
         raise InputError(f"This data was already read, so it has no columns. Give --{role}-column to `read` instead.")
@@ -146,12 +146,8 @@ def _read_named(
     if os.fspath(source) and os.path.exists(path):
         return read_path(path, size, None, photo_size, options)
 
-    from boildown.data import known
-
     name = source.lower() if isinstance(source, str) else ""
     if name == "digits":
-        from boildown.data.readers.memory import read_digits
-
         return read_once(read_digits(), size, None, options)
     if name in known.KNOWN:
         return read_path(known.fetch(name), size, known.KNOWN[name].classes, photo_size, options)

@@ -50,7 +50,7 @@ class Budget:
         seconds: float | None,
         images: int | None,
         soft_labels: bool,
-    ) -> "Budget":
+    ) -> Budget:
         """It depends on sizes and options alone, and so is the same for a resumed run. `task.ipc` is ignored.
 
         `images` counts the training images, unless that is private.

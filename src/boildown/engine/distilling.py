@@ -87,7 +87,7 @@ class Distilling(Maker[MethodSettings]):
         settings = replace(settings, bits=budget.bits) if budget else settings
         return Plan(self, settings, task, choices, form_settings, budget)
 
-    def start(self, plan: Plan[MethodSettings], data: Data, output: Path | None) -> "DistillationRun":
+    def start(self, plan: Plan[MethodSettings], data: Data, output: Path | None) -> DistillationRun:
         return DistillationRun(plan, self.method(plan.settings, plan.task), data, output)
 
     def defaults(self, task: Task, choices: Choices) -> MethodSettings:

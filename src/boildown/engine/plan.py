@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
@@ -21,8 +21,6 @@ from boildown.engine.schedule import Stepper
 from boildown.sets.distilled import DistilledSet
 from boildown.sets.origin import Origin
 from boildown.sets.record import RunRecord
-
-S = TypeVar("S", bound=Settings)
 
 _OPTIONS = {"ipc", "bytes", "time", "method", "form", "preset", "protocol", "boost"}
 _OPTIONS |= {"size", "seed", "device", "test", "output"}
@@ -65,8 +63,8 @@ class Choices:
 
 
 @dataclass(frozen=True)
-class Plan(Generic[S]):
-    maker: "Maker[S]"
+class Plan[S: Settings]:
+    maker: Maker[S]
     settings: S
     task: Task
     choices: Choices
@@ -158,7 +156,7 @@ class Run(ABC):
         return None
 
 
-class Maker(ABC, Generic[S]):
+class Maker[S: Settings](ABC):
     """How a set is made: by selecting, distilling or painting."""
 
     name: str
@@ -186,7 +184,7 @@ class Maker(ABC, Generic[S]):
         """Refuses a run that cannot fit in memory or on disk."""
 
 
-def applied(defaults: S, changes: Mapping[str, Any], unused: Mapping[str, str] | None = None) -> S:
+def applied[S: Settings](defaults: S, changes: Mapping[str, Any], unused: Mapping[str, str] | None = None) -> S:
     """`defaults` with those of the user's `changes` that are its own. A change that would do nothing is refused.
 
     `unused` gives the reason for each setting that the run has no use for, beyond those that the settings know of.

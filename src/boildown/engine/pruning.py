@@ -108,14 +108,14 @@ class Search:
             self._bisect(judge, point.size, self.deadline - took)
         return self._best(judge)
 
-    def _next_full_size(self, judge: "_Judge") -> float:
+    def _next_full_size(self, judge: _Judge) -> float:
         """Where the last fully trained student says that the goal may be reached."""
         if not (trained := [point for point in self.points if not point.brief]):
             return math.inf
         growth = math.exp(min(1.0, judge.shortfall(trained[-1]) / _SLOPE))
         return trained[-1].size * min(max(growth, _LEAST_GROWTH), _FAST_GROWTH)
 
-    def _bisect(self, judge: "_Judge", enough: int, deadline: float) -> None:
+    def _bisect(self, judge: _Judge, enough: int, deadline: float) -> None:
         """Try first parts of the picks, between a size that was too small and one that is `enough`."""
         too_few = max([self.sizes[0] - 1, *(one.size for one in self.points if one.size < enough and not one.brief)])
         while enough > max(_CLOSE_ENOUGH * too_few, too_few + 1) and time.monotonic() < deadline:
@@ -135,7 +135,7 @@ class Search:
         if self.checkpoint:
             self.checkpoint.write({"picks": self.grower.picks, "sizes": self.sizes, "points": self.points})
 
-    def _measured(self, judge: "_Judge", size: int, brief: bool) -> tuple[Point, Ensemble]:
+    def _measured(self, judge: _Judge, size: int, brief: bool) -> tuple[Point, Ensemble]:
         student = self.grower.student(brief, size)
         self.points.append(point := judge.point(student, size, brief))
         share = point.accuracy / judge.full
@@ -144,7 +144,7 @@ class Search:
             log.info("%s images keep %.1f%% of the accuracy.", f"{size:,}", 100 * share)
         return point, student
 
-    def _best(self, judge: "_Judge") -> Pruning:
+    def _best(self, judge: _Judge) -> Pruning:
         """The smallest subset that is enough, or else the most accurate."""
         trained = [point for point in self.points if not point.brief]
         enough = [point for point in trained if judge.is_enough(point)]

@@ -45,7 +45,7 @@ class Quantiser(nn.Module):
         self._last: tuple[Tensor, Tensor] | None = None
 
     @staticmethod
-    def holding(images: Tensor, task: Task) -> "Quantiser":
+    def holding(images: Tensor, task: Task) -> Quantiser:
         """Finished images, exactly."""
         identity = Whitening({"mean": torch.zeros(()), "std": torch.ones(())})
         return Quantiser(Pixels(PixelSettings(), task, identity, images), None)
@@ -60,7 +60,7 @@ class Quantiser(nn.Module):
         onto_colours: Projection | None = None,
         bits: float = FLOAT_BITS,
         size: float | None = None,
-    ) -> "Quantiser":
+    ) -> Quantiser:
         """With a `size` in bytes, codes are so coarse that they must be quantised from the first step."""
         device = task.hardware.device
         if size is None and not form.compact:

@@ -85,7 +85,7 @@ class Starts:
     features: str
 
     @staticmethod
-    def of(split: Split, task: Task, features: str) -> "Starts":
+    def of(split: Split, task: Task, features: str) -> Starts:
         whitening = fit_whitening(split, task.protocol.whitening)
         return Starts(split, task, whitening, Whitened(whitening, task.protocol.whitening), features)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from threading import Lock
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -32,7 +32,6 @@ _KEPT_VALUES = 1 << 26  # Up to this size, images are prepared once and kept.
 _MOST_SHARED_PIXELS = 64 * 64  # Networks for larger images keep every core busy, and each takes much memory.
 _CEILING_IMAGES, _CEILING_EPOCHS = 150_000, 30  # A ceiling whose length is ours to choose sees the fewer of these.
 
-T = TypeVar("T")
 Take = Callable[[Tensor], Batch]
 
 
@@ -72,12 +71,12 @@ class Scorer:
     @staticmethod
     def of(
         data: Data, protocol: Protocol, hardware: Hardware, seed: int, factories: Mapping[str, NetworkFactory]
-    ) -> "Scorer":
+    ) -> Scorer:
         whitening = fit_whitening(data.train, protocol.whitening)
         preparation = prepare(protocol, whitening, data.corpus.pixel_range, hardware, factories)
         return Scorer(data, preparation, hardware, seed, factories, data.train.fingerprint)
 
-    def on(self, data: Data) -> "Scorer":
+    def on(self, data: Data) -> Scorer:
         """The same preparation, for other data."""
         return replace(self, data=data, _test=None, _answers={})
 
@@ -149,7 +148,7 @@ class Scorer:
         self._answers |= {run.key: answers for run, answers in zip(runs, found, strict=True)}
         return found
 
-    def at_once(self, jobs: Sequence[Callable[[], T]], stage: str = "Training") -> list[T]:
+    def at_once[T](self, jobs: Sequence[Callable[[], T]], stage: str = "Training") -> list[T]:
         """Side by side, unless images are large or their preparation keeps every core busy."""
         if math.prod(self.data.train.shape[1:]) > _MOST_SHARED_PIXELS or self.preparation.is_costly:
             return [job() for job in jobs]

@@ -28,7 +28,7 @@ class Frame(NamedTuple):
     corner: tuple[int, ...]
     size: tuple[int, ...]
 
-    def halved(self) -> "Frame":
+    def halved(self) -> Frame:
         return Frame(*(tuple(value // 2 for value in pair) for pair in self))
 
     def cut(self, images: Tensor, bicubic: bool) -> Tensor:

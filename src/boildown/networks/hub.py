@@ -14,6 +14,15 @@ from typing import Any, NamedTuple
 
 import torch
 from PIL import Image
+lazy import transformers
+lazy from transformers import (
+    MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING,
+    AutoConfig,
+    AutoImageProcessor,
+    AutoModel,
+    AutoModelForImageClassification,
+)
+lazy from transformers.utils import cached_file
 
 from boildown.core.errors import InputError, is_out_of_memory
 from boildown.core.progress import announce
@@ -37,7 +46,6 @@ class Loaded(NamedTuple):
 
 def load(source: str, classes: int | None = None) -> Loaded:
     """With `classes`, the model ends in a head for that many, which is yet to be trained."""
-    import transformers
 
     announce("Loading a pretrained model", None, source)
     try:
@@ -66,7 +74,6 @@ def load(source: str, classes: int | None = None) -> Loaded:
 
 
 def _file(source: str, name: str) -> Path:
-    from transformers.utils import cached_file
 
     if (path := cached_file(source, name)) is None:
         raise OSError(f"it has no {name}")
@@ -74,7 +81,6 @@ def _file(source: str, name: str) -> Path:
 
 
 def _model(source: str, classes: int | None) -> tuple[Any, set[str]]:
-    from transformers import AutoModel, AutoModelForImageClassification
 
     kind: Any = AutoModel
     options = {"trust_remote_code": False, "use_safetensors": True, "dtype": torch.float32}
@@ -86,7 +92,6 @@ def _model(source: str, classes: int | None) -> tuple[Any, set[str]]:
 
 
 def _classifiers_config(source: str, classes: int) -> Any:
-    from transformers import MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING, AutoConfig
 
     config = AutoConfig.from_pretrained(source, trust_remote_code=False)
     if type(config) not in MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING:
@@ -99,7 +104,6 @@ def _classifiers_config(source: str, classes: int) -> Any:
 
 
 def _write(processor: Any, model: Any, folder: Path, classes: Sequence[str]) -> None:
-    import transformers
 
     model.config.id2label = dict(enumerate(classes))
     model.config.label2id = {name: number for number, name in enumerate(classes)}
@@ -109,7 +113,6 @@ def _write(processor: Any, model: Any, folder: Path, classes: Sequence[str]) -> 
 
 
 def _processor(source: str) -> Any:
-    from transformers import AutoImageProcessor
 
     return AutoImageProcessor.from_pretrained(source, trust_remote_code=False)
 

@@ -67,7 +67,7 @@ class Network(nn.Module):
         self.head, self.last_map = nn.Linear(last.numel(), classes), last.shape[2:] if last.ndim == 4 else (1, 1)
         self.block_channels = [pooled.shape[1] for pooled in maps]
 
-    def on(self, hardware: Hardware, layout: torch.memory_format = torch.channels_last) -> "Network":
+    def on(self, hardware: Hardware, layout: torch.memory_format = torch.channels_last) -> Network:
         if hardware.device.type == "cpu" and any(map(_unsafe_channels_last, self.modules())):
             layout = torch.contiguous_format
         self.bf16, self.channels_last = hardware.bf16, layout == torch.channels_last
@@ -170,7 +170,7 @@ class Network(nn.Module):
         """torch's fused attention kernels have no second derivative."""
         return sdpa_kernel(SDPBackend.MATH) if self.users_own else nullcontext()
 
-    def frozen(self) -> "Network":
+    def frozen(self) -> Network:
         return self.eval().requires_grad_(False)
 
     def _map_bytes(self) -> int:

@@ -67,7 +67,7 @@ def require(name: str) -> None:
 
 
 @lru_cache(maxsize=3)
-def _hub_model(model: str) -> "Pretrained":
+def _hub_model(model: str) -> Pretrained:
     return Pretrained(model)
 
 

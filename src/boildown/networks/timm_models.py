@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 from safetensors.torch import load_file, save_file
+lazy from transformers import ResNetConfig, ResNetForImageClassification, ResNetModel
 
 from boildown.networks.framing import Preprocessing
 
@@ -30,7 +31,6 @@ def is_plain_resnet(config: Mapping[str, Any]) -> bool:
 
 def as_resnet(config: Mapping[str, Any], weights: Path, classes: int | None) -> Any:
     """The same network in transformers, with a new classifier for `classes`, or with none."""
-    from transformers import ResNetConfig, ResNetForImageClassification, ResNetModel
 
     kind, depths = _RESNETS[config["architecture"]]
     widths = [width * (1 if kind == "basic" else 4) for width in (64, 128, 256, 512)]

@@ -114,7 +114,7 @@ class Grid:
     def order(self) -> Tensor:
         return torch.arange(self.steps.numel()) if self.colours is None else _coarse_to_fine(*self.steps.shape)
 
-    def cpu(self) -> "Grid":
+    def cpu(self) -> Grid:
         parts: dict[str, Any] = {name: part.cpu() for name, part in vars(self).items() if isinstance(part, Tensor)}
         return replace(self, **parts)
 
@@ -127,7 +127,7 @@ class Coded:
     columns: Tensor  # int32
 
     @staticmethod
-    def of(values: Tensor, grid: Grid) -> "Coded":
+    def of(values: Tensor, grid: Grid) -> Coded:
         return Coded(grid.cpu(), grid.columns(grid.in_steps(values.detach()).round().int().cpu()))
 
     @property
@@ -145,7 +145,7 @@ class Coded:
         return {name: part for name, part in vars(self.grid).items() if part is not None} | {"columns": self.columns}
 
     @staticmethod
-    def stored(content: Mapping[str, Any]) -> "Coded":
+    def stored(content: Mapping[str, Any]) -> Coded:
         """Refuses parts whose shapes would spread to more values than the file holds."""
         grid, columns = Grid(**{name: part for name, part in content.items() if name != "columns"}), content["columns"]
         channels = len(grid.steps)

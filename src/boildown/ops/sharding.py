@@ -17,12 +17,12 @@ class Sharing:
         self.groups, self._world = groups, world
 
     @staticmethod
-    def one_system(task: Task, real: int, draw: str) -> "Sharing":
+    def one_system(task: Task, real: int, draw: str) -> Sharing:
         """For a loss that fits all classes at once, and is a mean over real examples."""
         return Sharing([Group(range(task.classes), real, draw, split="rows")], task.hardware.world)
 
     @staticmethod
-    def by_class(task: Task, real: int, together: int) -> "Sharing":
+    def by_class(task: Task, real: int, together: int) -> Sharing:
         """For a sum over classes, `together` in a group. With fewer groups than ranks, they divide each one's rows."""
         classes, world = range(task.classes), task.hardware.world
         ranges = [classes[c : c + together] for c in classes[::together]]

@@ -73,7 +73,7 @@ class Whitening(nn.Module):
         std = std.clamp(min=0.05 * float(std.max()) or 1.0)
         return cls({"mean": mean.float()[:, None, None], "std": std.float()[:, None, None]})
 
-    def with_spectral(self, chunks: Iterable[Tensor], absolute: bool = False) -> "Whitening":
+    def with_spectral(self, chunks: Iterable[Tensor], absolute: bool = False) -> Whitening:
         """Add per-frequency gains. The absolute ridge acts on raw pixels; the relative one on standardised."""
         std = torch.ones_like(self.std) if absolute else self.std
         count, products = 0, torch.zeros(())
@@ -87,7 +87,7 @@ class Whitening(nn.Module):
         gains = _gains(power.float(), absolute)
         return Whitening({"mean": self.mean, "std": std, "colours": colours.float(), "gains": gains})
 
-    def with_zca(self, chunks: Iterable[Tensor], absolute: bool = False, centred: bool = True) -> "Whitening":
+    def with_zca(self, chunks: Iterable[Tensor], absolute: bool = False, centred: bool = True) -> Whitening:
         """Add full ZCA, with the same choice of ridge."""
         std = torch.ones_like(self.std) if absolute else self.std
         count, total, products = 0, torch.zeros(()), torch.zeros(())

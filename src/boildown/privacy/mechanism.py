@@ -8,6 +8,7 @@ from collections.abc import Callable
 import numpy as np
 import torch
 from torch import Tensor
+lazy from scipy.optimize import brentq
 
 from boildown.core.progress import announce
 
@@ -20,7 +21,6 @@ _CHUNK = 64
 
 def noise_multiplier(epsilon: float, delta: float) -> float:
     """The noise that makes one sum of sensitivity 1 (epsilon, delta)-private."""
-    from scipy.optimize import brentq
 
     delta_eps_mu = _accountant()
     mu = brentq(lambda mu: delta_eps_mu(eps=min(epsilon, _MOST_EPSILON), mu=mu) - delta, 1e-300, 100, xtol=1e-300)

@@ -231,7 +231,7 @@ class DistilledSet(Dataset[tuple[Any, int]]):
         return "set", FORMAT_VERSION, content, True, expansion.least_file(unpacked)
 
     @staticmethod
-    def load(path: PathLike) -> "DistilledSet":
+    def load(path: PathLike) -> DistilledSet:
         file = Path(path).expanduser()
         most_bytes = expansion.most_unpacked(file.stat().st_size if file.is_file() else 0)
         content = tensorfile.read(file, "set", FORMAT_VERSION, {1: from_format_1, 2: from_format_2}, most_bytes)
@@ -273,6 +273,6 @@ def _sound(make: Callable[[], DistilledSet], name: str) -> DistilledSet:
     raise InputError(f"{name} is not a whole boildown set: {problem}. Undo any edit, or distil it again.")
 
 
-def as_set(source: "DistilledSet | PathLike") -> DistilledSet:
+def as_set(source: DistilledSet | PathLike) -> DistilledSet:
     """A set or its file, refused if its parts do not agree."""
     return _sound(lambda: source, "This") if isinstance(source, DistilledSet) else DistilledSet.load(source)

@@ -9,6 +9,8 @@ from pathlib import Path, PureWindowsPath
 
 import numpy as np
 from torch import Tensor
+lazy import pyarrow as pa
+lazy import pyarrow.parquet as pq
 
 from boildown.core.errors import first_few
 from boildown.core.files import atomic, filling
@@ -148,8 +150,6 @@ def card_path(path: Path) -> Path:
 
 
 def write_parquet(small: DistilledSet, path: Path) -> list[str]:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
 
     features = {"image": {"_type": "Image"}, "label": {"_type": "ClassLabel", "names": small.classes}}
     # datasets ignores the features of a column unless its Arrow type is exactly this.

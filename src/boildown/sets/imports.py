@@ -52,7 +52,7 @@ class Imported:
     whitening_undone: bool = False
 
     @staticmethod
-    def read(path: Path, zca: bool | None, experiment: int) -> "Imported":
+    def read(path: Path, zca: bool | None, experiment: int) -> Imported:
         if not path.is_file():
             raise InputError(f"There is no file at {path}. Check the path.")
         try:
@@ -60,7 +60,7 @@ class Imported:
             whole = found.images.ndim == 4 and len(found.images) == len(found.labels) > 0 and found.labels.ndim <= 2
         except InputError:
             raise
-        except (OSError, ValueError, KeyError, TypeError, AttributeError, RuntimeError, EOFError, zipfile.BadZipFile):
+        except OSError, ValueError, KeyError, TypeError, AttributeError, RuntimeError, EOFError, zipfile.BadZipFile:
             whole = False
         if not whole or not (found.images.isfinite().all() and found.labels.isfinite().all()):
             raise InputError(

@@ -38,7 +38,7 @@ class Origin:
         object.__setattr__(self, "exact", exact)
 
     @staticmethod
-    def of(data: Data, classes: int, fit: Fit = "whole") -> "Origin":
+    def of(data: Data, classes: int, fit: Fit = "whole") -> Origin:
         """`classes` counts the set's, which are the data's and then those that only a memory has.
 
         The training images' hashes go to the cache, which stays with its owner when the set is shared.
@@ -54,14 +54,14 @@ class Origin:
         )
 
     @staticmethod
-    def anonymous(data: Data) -> "Origin":
+    def anonymous(data: Data) -> Origin:
         """For a private set. A random name stands for the fingerprint, and only the owner's cache can resolve it."""
         name = secrets.token_hex(16)
         keep(_record(name), data.train.part.hashes.astype(np.uint32))
         return Origin([name], data.corpus.thresholds)
 
     @staticmethod
-    def stored(content: Mapping[str, Any]) -> "Origin":
+    def stored(content: Mapping[str, Any]) -> Origin:
         exact = content.get("holdout")
         thresholds = exact and [rounded_down(one) for one in exact] if "holdout" in content else content["thresholds"]
         read = {name: content[name] for name in ("fit", "folders") if name in content}
@@ -71,7 +71,7 @@ class Origin:
         return Origin(content["fingerprints"], thresholds, exact, **read)
 
     @staticmethod
-    def joined(parts: Sequence[tuple["Origin", list[str], list[int]]], classes: list[str]) -> "Origin":
+    def joined(parts: Sequence[tuple[Origin, list[str], list[int]]], classes: list[str]) -> Origin:
         """Each part is a set's origin, its class names and the labels that it has images for. They have one scale.
 
         An image stays held out only if every set with its class held it out.

@@ -27,7 +27,7 @@ class RunRecord:
     soft_labels: bool = False
 
     @staticmethod
-    def of(made_with: Mapping[str, Any]) -> "RunRecord | None":
+    def of(made_with: Mapping[str, Any]) -> RunRecord | None:
         """None for a set that was merged or imported."""
         given = {spec.name: made_with[spec.name] for spec in fields(RunRecord) if spec.name in made_with}
         needed = {spec.name for spec in fields(RunRecord) if spec.default is MISSING}

@@ -45,7 +45,7 @@ class Piece:
         return {"form": self.form, "codes": codes, "rounded": self.rounded}
 
     @staticmethod
-    def stored(content: Mapping[str, Any]) -> "Piece":
+    def stored(content: Mapping[str, Any]) -> Piece:
         codes = {name: one if isinstance(one, Tensor) else Coded.stored(one) for name, one in content["codes"].items()}
         return Piece(content["form"], codes, content["rounded"] and tuple(content["rounded"]))
 
@@ -56,7 +56,7 @@ class Storage:
     order: Tensor | None = None  # Of merged pieces' images.
 
     @staticmethod
-    def of_pixels(images: Tensor) -> "Storage":
+    def of_pixels(images: Tensor) -> Storage:
         return Storage([Piece("pixels", {"images": images})])
 
     @property
@@ -77,13 +77,13 @@ class Storage:
         return {"pieces": [piece.content() for piece in self.pieces], "order": self.order}
 
     @staticmethod
-    def stored(content: Mapping[str, Any]) -> "Storage":
+    def stored(content: Mapping[str, Any]) -> Storage:
         if "pieces" not in content:
             return Storage([Piece.stored(content)])
         return Storage([Piece.stored(piece) for piece in content["pieces"]], content["order"])
 
     @staticmethod
-    def joined(parts: Sequence[tuple["Storage", int]], order: Tensor) -> "Storage":
+    def joined(parts: Sequence[tuple[Storage, int]], order: Tensor) -> Storage:
         """Each part comes with its count of images, and `order` arranges those of all the parts in turn."""
         places, start = [], 0
         for storage, count in parts:

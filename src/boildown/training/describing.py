@@ -44,7 +44,7 @@ class Describer:
         self.chunk = 4 if self.device.type == "cpu" else 64
 
     @staticmethod
-    def all_for(task: Task, pixel_range: tuple[float, float]) -> list["Describer"]:
+    def all_for(task: Task, pixel_range: tuple[float, float]) -> list[Describer]:
         models = (load_backbone(name, task.factories) for name in task.protocol.recipe.networks)
         return [Describer(model, task.hardware, pixel_range) for model in models]
 

@@ -8,6 +8,9 @@ from dataclasses import replace
 import numpy as np
 import torch
 from torch import Generator, Tensor, nn
+lazy from scipy.optimize import minimize
+lazy from scipy.special import log_softmax
+lazy from sklearn.linear_model import LogisticRegression
 
 from boildown.core.hardware import Hardware
 from boildown.core.protocol import Protocol, tuned_share
@@ -95,7 +98,6 @@ def temperature(model: Model, examples: Batch) -> float:
 
 def _regress(head: nn.Linear, examples: Batch, penalty: float) -> None:
     """Logistic regression. A class without examples is never the answer."""
-    from sklearn.linear_model import LogisticRegression
 
     present = examples.label.unique()
     head.bias.fill_(_NEVER)[present] = 0
@@ -112,8 +114,6 @@ def _regress(head: nn.Linear, examples: Batch, penalty: float) -> None:
 
 def _regress_on_soft_labels(head: nn.Linear, examples: Batch, penalty: float) -> None:
     """The same objective for rows of probabilities. scikit-learn would need a copy of each example for each class."""
-    from scipy.optimize import minimize
-    from scipy.special import log_softmax
 
     shares = (examples.target.cpu().double() + 1 / head.out_features).clamp(min=0)
     present = shares.amax(0) > 1e-6

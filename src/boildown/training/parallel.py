@@ -3,19 +3,17 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, CancelledError, ThreadPoolExecutor, wait
 from threading import Event
-from typing import TypeVar
 
 import torch
 
 from boildown.core.hardware import Hardware
 from boildown.core.progress import Progress, announce, watch
 
-T = TypeVar("T")
 _MOST_AT_ONCE = 6  # A tenth of an update is Python, which threads take in turns.
 _SECONDS_BETWEEN_REPORTS = 0.1
 
 
-def side_by_side(jobs: Sequence[Callable[[], T]], hardware: Hardware, stage: str = "Training") -> list[T]:
+def side_by_side[T](jobs: Sequence[Callable[[], T]], hardware: Hardware, stage: str = "Training") -> list[T]:
     """The jobs' results, in order. On a CPU several run at once, and divide torch's threads equally.
 
     Each job must have its own network and generator. Its result then does not depend on the others' timing.

@@ -117,7 +117,7 @@ class _Symmetry(NamedTuple):
     error: float  # Of that, if the class were symmetric.
 
     @staticmethod
-    def of(split: Split, rows: Tensor) -> "_Symmetry":
+    def of(split: Split, rows: Tensor) -> _Symmetry:
         size = (min(split.shape[1], _MIRROR_SIDE), min(split.shape[2], _MIRROR_SIDE))
         images = torch.cat([functional.adaptive_avg_pool2d(chunk, size) for chunk in split.chunks(rows)])
         odd = ((images - images.flip(-1)) / 2).flatten(1)

@@ -54,11 +54,11 @@ class Teacher:
         seed: int,
         factories: Mapping[str, NetworkFactory],
         examples: int | None = None,
-    ) -> "Teacher":
+    ) -> Teacher:
         return Teacher(Learners(train, protocol, hardware, seed, factories), examples)
 
     @staticmethod
-    def for_task(train: Split, task: Task, seconds: float | None = None) -> "Teacher":
+    def for_task(train: Split, task: Task, seconds: float | None = None) -> Teacher:
         return Teacher(learners_for(train, task), task.examples, seconds)
 
     @staticmethod

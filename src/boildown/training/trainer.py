@@ -46,11 +46,11 @@ class Trainer(nn.Module):
         hardware: Hardware,
         rng: Generator,
         factories: Mapping[str, NetworkFactory] | None = None,
-    ) -> "Trainer":
+    ) -> Trainer:
         return Trainer(build_network(recipe.network, recipe.width, shape, classes, hardware, rng, factories), recipe)
 
     @staticmethod
-    def for_task(recipe: Recipe, task: Task, rng: Generator) -> "Trainer":
+    def for_task(recipe: Recipe, task: Task, rng: Generator) -> Trainer:
         return Trainer.fresh(recipe, task.shape, task.outputs, task.hardware, rng, task.factories)
 
     def reset(self, rng: Generator) -> None:
@@ -106,7 +106,7 @@ class Trainer(nn.Module):
                 self.update(take(index), recipe.rate(step, examples), rng)
             yield step + 1
 
-    def fit(self, take: Callable[[Tensor], Batch], examples: int, rng: Generator, note: str = "") -> "Trainer":
+    def fit(self, take: Callable[[Tensor], Batch], examples: int, rng: Generator, note: str = "") -> Trainer:
         for done in self.updates(take, examples, rng):
             announce("Training", done / self.recipe.updates(examples), note)
         return self

@@ -66,7 +66,7 @@ class Roles:
     options: ReadOptions
 
     @staticmethod
-    def of(columns: Columns, options: ReadOptions, declared: Collection[str] = ()) -> "Roles":
+    def of(columns: Columns, options: ReadOptions, declared: Collection[str] = ()) -> Roles:
         """`columns` leaves out the images. `declared` are those that the format itself types as classes.
 
         Where an option names a column, no other can stand in for it.
@@ -83,7 +83,7 @@ class Roles:
             return Roles([found["label"]], group, split, {found["label"]: columns[found["label"]]} | others, options)
         return Roles([] if options.label_column else _evident_label(others, declared), group, split, others, options)
 
-    def require_label(self, where: str) -> "Roles":
+    def require_label(self, where: str) -> Roles:
         """With no evident label, take the only column that could be one. Never guess between several."""
         if self.label:
             return self

@@ -17,6 +17,7 @@ from boildown.data.readers.contradictions import CLASS_NAMES_FILE
 from boildown.data.readers.files import read_files
 from boildown.data.readers.images import has_image_suffix
 from boildown.data.readers.naming import split_in
+lazy from boildown.data.readers.parquet import read_parquet
 
 _KINDS = (
     "class folders, a CSV of file name and label, Parquet, WebDataset shards, npz, npy, IDX, a CSV of pixels, "
@@ -129,7 +130,6 @@ def _check_training(listing: Listing, layout: Layout) -> None:
 
 
 def _read_parquet(listing: Listing) -> Layout | None:
-    from boildown.data.readers.parquet import read_parquet  # Arrow is slow to import.
 
     return read_parquet(listing)
 

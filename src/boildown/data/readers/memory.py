@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from PIL import Image
 from torch.utils.data import DataLoader, Dataset
+lazy from sklearn.datasets import load_digits
 
 from boildown.core.errors import InputError, first_few
 from boildown.data.arrays import array_blocks, check_counts, group_vector, label_vector
@@ -24,7 +25,6 @@ _BLOCK = 16  # Few, as these pictures arrive decoded and may be huge.
 
 
 def read_digits() -> Layout:
-    from sklearn.datasets import load_digits
 
     digits = load_digits()
     return Layout("digits", {"train": array_blocks(digits.images / 16, digits.target)})
@@ -185,7 +185,7 @@ def _array_blocks(images: Any, labels: Any, groups: Any = None) -> Iterable[Bloc
     labels = label_vector(list(map(_plain, labels))).tolist()
     check_counts(len(images), len(labels))
     groups = group_vector(groups, len(labels)) or [None] * len(labels)
-    return in_blocks(map(Example, map(_picture, images), labels, groups), _BLOCK)
+    return in_blocks(map(Example, map(_picture, images), labels, groups, strict=False), _BLOCK)
 
 
 def _from_pair(item: Any) -> Example:

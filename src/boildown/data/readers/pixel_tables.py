@@ -60,7 +60,7 @@ class _Table:
     roles: Roles
 
     @staticmethod
-    def of(sheet: Sheet, options: ReadOptions) -> "_Table":
+    def of(sheet: Sheet, options: ReadOptions) -> _Table:
         head = [cells for _, cells in islice(sheet.rows(), _ROWS)]
         header = head[0] if _is_header(head[0], options) else None
         names = named_columns(head[0], header is not None)

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
+lazy import pyarrow.parquet as pq
+
 from boildown.core.errors import InputError
 
 Row = tuple[int, list[str]]  # Its line number, and its cells.
@@ -37,8 +39,6 @@ class Sheet:
 
     def _records(self) -> Iterator[Row]:
         if self._suffix() == ".parquet":
-            import pyarrow.parquet as pq
-
             records = pq.read_table(self.path).to_pylist()
         else:
             records = [self._record(i, line) for i, line in enumerate(self._lines(), start=1) if line.strip()]

@@ -39,7 +39,7 @@ class Table:
     roles: Roles
 
     @staticmethod
-    def of(file: str, finder: Finder) -> "Table | None":
+    def of(file: str, finder: Finder) -> Table | None:
         """Read a table, if one of its columns names images."""
         sheet = Sheet(Path(finder.listing.path(file)), file)
         head = [cells for _, cells in islice(sheet.rows(), _PEEK + 1)]
