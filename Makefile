@@ -1,6 +1,7 @@
 # Each target sets up what it needs in .venv.
 PYTHON ?= python3
 BIN := .venv/bin
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test
 
@@ -14,11 +15,13 @@ test: .venv/dev-installed
 	$(BIN)/lint-imports
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
+# Compiling all of torch's files, of which few are used, would double the time. Python compiles those on first use.
+INSTALL = $(PYTHON) -m venv .venv && $(BIN)/pip install --quiet --no-compile --editable
+
 .venv/installed: pyproject.toml
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable .
+	$(INSTALL) .
 	touch $@
 
-.venv/dev-installed: .venv/installed
-	$(BIN)/pip install --quiet --editable ".[dev]"
-	touch $@
+.venv/dev-installed: pyproject.toml
+	$(INSTALL) ".[dev]"
+	touch .venv/installed $@

@@ -49,7 +49,7 @@ def features(name: str, files: list[Path]) -> np.ndarray:
 
 def probed(train: np.ndarray, labels: np.ndarray, test: np.ndarray, truth: np.ndarray, balanced: bool = False) -> float:
     weights = 1 / np.bincount(truth)[truth] if balanced else None
-    return 100 * LogisticRegression(C=100, max_iter=2000).fit(train, labels).score(test, truth, weights)
+    return 100 * LogisticRegression(alpha=0.01, max_iter=2000).fit(train, labels).score(test, truth, weights)
 
 
 def herded(rows: np.ndarray, count: int) -> list[int]:

@@ -41,8 +41,8 @@ def uphill():
     """Flip the sign of every gradient that a method gives the set."""
     differentiate = Distiller._differentiate
 
-    def flipped(distiller, leaves):
-        total = differentiate(distiller, leaves)
+    def flipped(distiller, leaves, *rest):
+        total = differentiate(distiller, leaves, *rest)
         for leaf in (leaves.x, leaves.target):
             if leaf.grad is not None:
                 leaf.grad.neg_()

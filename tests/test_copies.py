@@ -75,7 +75,7 @@ def test_by_default_no_image_is_copied_even_from_tiny_or_repetitive_classes(shap
 def test_rare_classes_are_not_sacrificed():
     data = boildown.read(patterns([500, 25, 3, 1]), test=patterns([20] * 4, seed=1))
     small = boildown.distill(data, ipc=10, steps=100, check=False)
-    result = boildown.evaluate(small, data, runs=1, baseline=False)["overall"]
+    result = boildown.evaluate(small, data, network="cnn", runs=1, baseline=False)["overall"]
     assert min(list(result["per_class"].values())[:3]) > 0.8 and result["per_class"]["3"] > 0.2
 
 

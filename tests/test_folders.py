@@ -124,7 +124,7 @@ def test_expansion_past_the_limit_is_refused(monkeypatch):
 
 def test_the_cache_is_reused_until_the_source_changes(monkeypatch):
     reads, real = [], ingest.ingest
-    monkeypatch.setattr(ingest, "ingest", lambda *arguments: reads.append(1) or real(*arguments))
+    monkeypatch.setattr("boildown.data.cache.ingest", lambda *arguments: reads.append(1) or real(*arguments))
     images, names = class_folders("data", "ab")
     boildown.read("data")
     assert contents(boildown.read("data", size=8)) == expected(images, names) and len(reads) == 1

@@ -28,7 +28,7 @@ def assert_recovered(small, wanted=PIXELS[ROWS]):
     assert torch.equal(small.labels, CLASSES)
 
 
-def test_dataset_condensation_with_its_numpy_scalars(command):
+def test_dataset_condensation_with_its_numpy_scalars(command, hurried):
     experiments = [[-STANDARD[ROWS].float(), CLASSES], [STANDARD[ROWS].float(), CLASSES]]
     torch.save({"data": experiments[::-1], "accs_all_exps": {"ConvNet": [np.float64(0.5)]}}, "res_DC.pt")
     assert_recovered(boildown.convert("res_DC.pt", DATA))

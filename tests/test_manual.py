@@ -17,6 +17,7 @@ from boildown.evaluation import scoring
 from boildown.networks import pretrained
 from boildown.privacy.effort import Effort
 from boildown.sets import distilled
+from boildown.training import ensemble
 
 ROOT = Path(__file__).parent.parent
 PAGES = {path.name: path for path in (ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md")))}
@@ -39,7 +40,7 @@ def as_a_reader(monkeypatch, tmp_path):
     monkeypatch.setattr(Effort, "surrogate", lambda effort: (2 * effort.task.ipc, 2))
     take_steps, train = run.take_steps, distilled.train_model
     monkeypatch.setattr(run, "take_steps", lambda worker, *_: take_steps(worker, 1, None, 0.0, None))
-    for user in (distilled, scoring):
+    for user in (distilled, ensemble, scoring):
         monkeypatch.setattr(user, "train_model", lambda protocol, *rest: train(protocol.shortened(2, rest[1]), *rest))
     model = str(tiny_models.vit(tmp_path / "tiny"))
     monkeypatch.setattr(pretrained, "_hub_model", lambda _: pretrained.Pretrained(model))

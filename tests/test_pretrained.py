@@ -155,7 +155,7 @@ def test_the_head_is_scikit_learns_logistic_regression(folders, counts):
     with pytest.raises(boildown.InputError, match="hf:FOLDER"):
         small.fit()
     ours, theirs = (functional.normalize(Pretrained(str(folders[0]))(images)) for images in (small.images, test))
-    wanted = LogisticRegression(C=100).fit(ours, small.labels).predict_proba(theirs)
+    wanted = LogisticRegression(alpha=0.01).fit(ours, small.labels).predict_proba(theirs)
     assert np.abs(small.fit(network)(test).softmax(1).detach().numpy() - wanted).max() < 0.05
     results = boildown.evaluate(small, data, network=[network, "mlp"], runs=1, baseline=False)["results"]
     assert [result["protocol"] for result in results] == ["pretrained", "quick"]

@@ -1,6 +1,7 @@
 """Private runs, from the options to what gets shared."""
 
 import logging
+import re
 import secrets
 import shutil
 from pathlib import Path
@@ -212,7 +213,8 @@ def test_the_guarantee_is_stated_wherever_the_set_is_described(command, hurried)
     assert made["check"]["test_images"] and made["examples"] == 30
     command("export", "set.safetensors", "x.parquet")
     command("report", "set.safetensors", "-o", "x.html")
-    for text in (command("inspect", "set.safetensors"), Path("x.README.md").read_text(), Path("x.html").read_text()):
+    page = re.sub("<.*?>", "", Path("x.html").read_text())
+    for text in (command("inspect", "set.safetensors"), Path("x.README.md").read_text(), page):
         assert "epsilon 1.5 and delta 1e-06. The unit is one named group" in " ".join(text.split())
     assert "--epsilon 1.5 --delta 1e-06" in Path("x.html").read_text()
 

@@ -160,7 +160,7 @@ def test_a_head_on_soft_labels_is_logistic_regression_on_weighted_copies(classes
     batch = Batch.of(x[..., None, None], shares.argmax(1), shares - 1 / classes)
     model = train_model(pretrained("hf:x/y").with_soft_labels(), batch.__getitem__, 20, classes, CPU, rng(), {})
     copies = x.repeat_interleave(classes, 0).double(), torch.arange(classes).repeat(20)
-    theirs = LogisticRegression(C=100, tol=1e-8).fit(*copies, sample_weight=shares.flatten())
+    theirs = LogisticRegression(alpha=0.01, tol=1e-8).fit(*copies, sample_weight=shares.flatten())
     assert_close(model(batch.x).softmax(1), torch.tensor(theirs.predict_proba(x)).float(), atol=1e-3, rtol=0)
 
 

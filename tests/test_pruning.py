@@ -115,7 +115,7 @@ def test_a_rare_class_is_never_dropped():
 def test_a_share_that_cannot_be_told_is_not_promised(counts, shuffled, why):
     images, labels = patterns(counts)
     labels = np.random.default_rng(0).permutation(labels) if shuffled else labels
-    summary = boildown.prune((images, labels), check=False).summary
+    summary = boildown.prune((images, labels), network="mlp", check=False).summary
     assert summary["reached"] is False and summary["examples"] >= 2 and why in summary["verdict"]
 
 

@@ -138,10 +138,9 @@ def test_merge_mirrors_only_if_every_part_does_and_keeps_one_protocol(small, whi
     yes, no = (replace(small, protocol=small.protocol.changed(flip=flip)) for flip in (True, False))
     flips = [boildown.merge(*parts).protocol.recipe.flip for parts in ((yes, yes), (yes, no), (no, yes))]
     assert flips == [True, False, False] and not caplog.text
-    with pytest.raises(boildown.InputError, match="made for plain with one made for quick"):
-        boildown.merge(small, whitened)
+    assert boildown.merge(small, whitened).protocol == small.protocol and "A part made for quick" in caplog.text
     boildown.merge(small, replace(small, protocol=small.protocol.changed(network="mlp")))
-    assert "made for mlp" in caplog.text
+    assert "made for plain (mlp" in caplog.text
 
 
 def test_a_killed_export_into_an_empty_folder_can_be_repeated(small):

@@ -29,7 +29,7 @@ def _attackers(seed: int, examples: int) -> dict[str, Any]:
     """Their settings are fixed. A search took most of an audit's time, and found no stronger attack."""
     batch = min(examples, max(200, examples // 20))
     return {
-        "logistic": LogisticRegression(C=100),
+        "logistic": LogisticRegression(alpha=0.01),
         "mlp": MLPClassifier((64,), batch_size=batch, max_iter=60, learning_rate_init=5e-3, random_state=seed),
         "forest": RandomForestClassifier(60, max_depth=8, max_samples=min(examples, _TREE_EXAMPLES), random_state=seed),
         "neighbours": KNeighborsClassifier(7, algorithm="brute"),

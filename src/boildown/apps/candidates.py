@@ -9,6 +9,7 @@ from torch import Generator, Tensor
 from boildown.core.errors import InputError
 from boildown.core.findings import are_members
 from boildown.data.dataset import Data, Split
+from boildown.ops.likeness import first_of_each
 from boildown.sets.origin import Origin
 
 _LEAST_OUTSIDERS = 16
@@ -21,7 +22,7 @@ def shuffled(rows: Tensor, rng: Generator) -> Tensor:
 
 def one_of_each(split: Split, rows: Tensor) -> Tensor:
     """The first of `rows` in each group. Frames of one clip are one piece of evidence, not many."""
-    return rows[np.sort(np.unique(split.groups[rows].numpy(), return_index=True)[1])]
+    return rows[first_of_each(split.groups[rows])]
 
 
 def matched(members: Split, others: Split, most: int, rng: Generator) -> tuple[Split, Split]:

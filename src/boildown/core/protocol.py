@@ -230,7 +230,7 @@ def named(name: str, sizes: Sizes) -> Protocol:
 
 
 def pretrained(backbones: str) -> Protocol:
-    """Logistic regression on a frozen backbone's features, which have unit length. scikit-learn's C is 100."""
+    """Logistic regression on a frozen backbone's features, which have unit length. scikit-learn's alpha is 0.01."""
     head = Recipe(network=backbones, loss="ce", optimiser="lbfgs", weight_decay=0.01, steps=0)
     return Protocol("pretrained", head, eight_bit=True, hard_labels=True)
 

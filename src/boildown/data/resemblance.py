@@ -66,8 +66,8 @@ def same_picture(first: np.ndarray, second: np.ndarray, limit: float = 1) -> np.
 def _grey(images: np.ndarray) -> np.ndarray:
     """[n, H, W], centred on zero."""
     count, channels, height, width = images.shape
-    grey = images.astype(np.float32).reshape(count, channels, -1)
-    grey = _LUMA @ grey if channels == 3 else grey[:, 0]
+    planes = images.astype(np.float32).reshape(count, channels, -1)
+    grey = _LUMA @ planes if channels == 3 else planes[:, 0]
     grey -= (grey @ np.full(height * width, 1 / (height * width), np.float32))[:, None]
     return grey.reshape(count, height, width)
 

@@ -18,7 +18,7 @@ from boildown.ops.whitening import dct, inverse_dct
 
 log = logging.getLogger(__name__)
 View = Callable[[Tensor], Tensor]
-_ROUNDS, _FITTING_STEPS, _MARGIN = 6, 100, 0.02
+_ROUNDS, _FITTING_STEPS, _MARGIN = 6, 300, 0.02
 _FINEST = 8  # Half-waves across the image: a disguised image holds no more than an 8 px thumbnail does.
 
 

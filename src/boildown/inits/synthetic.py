@@ -2,13 +2,12 @@
 
 import math
 
-import numpy as np
 import torch
 from torch import Generator, Tensor
 
 from boildown.core.contracts import Members
 from boildown.ops.clustering import kmeans
-from boildown.ops.likeness import CROWD
+from boildown.ops.likeness import CROWD, first_of_each
 from boildown.ops.whitening import dct, inverse_dct
 
 _MOST_AVERAGED = 256
@@ -27,7 +26,7 @@ def centres(members: Members, count: int, rng: Generator) -> Tensor:
     counts once, however many frames it has.
     """
     rows = torch.randperm(len(members), generator=rng)[: max(2000, 2 * CROWD * count)]
-    rows = rows[np.sort(np.unique(members.groups(rows).numpy(), return_index=True)[1])]
+    rows = rows[first_of_each(members.groups(rows))]
     features = members.features(rows)
     _, cluster = kmeans(features - features.mean(0), max(1, min(count, len(rows) // (4 * CROWD))), rng)
     clusters = [own for c in cluster.unique() if len(own := rows[cluster == c]) >= 2 * CROWD] or [rows]

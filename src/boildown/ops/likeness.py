@@ -6,6 +6,7 @@ correlation, with or without mirroring, so brightness and contrast hide nothing.
 
 from collections.abc import Iterable
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -19,6 +20,11 @@ _SAME_PICTURE = 0.99
 def unit_rows(images: Tensor) -> Tensor:
     rows = images.flatten(1)
     return functional.normalize(rows - rows.mean(1, keepdim=True), eps=1e-4)
+
+
+def first_of_each(groups: Tensor) -> Tensor:
+    """The position at which each group first appears, in order."""
+    return torch.from_numpy(np.unique(groups.numpy(), return_index=True)[1]).sort().values
 
 
 def best_of_groups(likeness: Tensor, groups: Tensor, count: int) -> tuple[Tensor, Tensor]:

@@ -18,6 +18,7 @@ from boildown.core.task import NetworkFactory, Task
 from boildown.data.dataset import Split
 from boildown.networks.frozen import FixedAttention, fix_for_inference
 from boildown.networks.pretrained import Pretrained, from_hub
+from boildown.ops.likeness import first_of_each
 
 _SAMPLE, _LEAST_IN_CLASS, _FOR_EACH_PICTURE = 800, 32, 16
 _TABLE = "CREATE TABLE IF NOT EXISTS rows (picture BLOB PRIMARY KEY, row BLOB)"
@@ -122,6 +123,6 @@ def sample_photos(split: Split, most: int, least: int = 1) -> list[Tensor]:
     for rows in split.members:
         rows = rows[torch.randperm(len(rows), generator=Generator().manual_seed(0))]
         first = torch.zeros(len(rows), dtype=torch.bool)
-        first[np.unique(split.groups[rows].numpy(), return_index=True)[1]] = True
+        first[first_of_each(split.groups[rows])] = True
         samples.append(torch.cat([rows[first], rows[~first]])[: max(min(most, int(first.sum())), least)])
     return samples

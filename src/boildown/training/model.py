@@ -102,7 +102,7 @@ def _regress(head: nn.Linear, examples: Batch, penalty: float) -> None:
     present = examples.label.unique()
     head.bias.fill_(_NEVER)[present] = 0
     if len(present) > 1:
-        fitted = LogisticRegression(C=1 / penalty, max_iter=2000)
+        fitted = LogisticRegression(alpha=penalty, max_iter=2000)
         with warnings.catch_warnings():  # It takes one example for each class as a sign of a mistake.
             warnings.filterwarnings("ignore", "The number of unique classes")
             fitted.fit(examples.x.flatten(1).cpu().double().numpy(), examples.label.cpu().numpy())
