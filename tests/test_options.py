@@ -98,17 +98,24 @@ def result(data, options):
 
 @pytest.mark.parametrize(
     ("method", "protocol"),
-    [*((name, "quick") for name in METHODS), ("frepo", "plain"), ("paint", None), ("herding", None), ("grow", None)],
+    [
+        *((name, "quick") for name in METHODS),
+        ("frepo", "plain"),
+        ("paint", None),
+        ("paint", "plain"),
+        ("herding", None),
+        ("grow", None),
+    ],
 )
 def test_no_accepted_option_or_setting_leaves_the_result_unchanged(method, protocol, backbone, quickly):
     data, settings = patterns([24, 30, 100]), {}
-    options = {"method": method, "ipc": 2, "protocol": protocol, "network": backbone if method == "paint" else None}
+    network = {"network": backbone} if (method, protocol) == ("paint", None) else {}
+    options = {"method": method, "ipc": 2, "protocol": protocol, **network}
     if method not in REAL_STARTS:
         settings = {"steps": 3} | ({} if method == "paint" else SMALL.get(method, {"width": 4, "real_batch": 12}))
         settings |= {"bits": 32} if protocol == "quick" else {}
     read = boildown.read(data)
-    given = settings | ({"network": backbone} if method == "paint" else {})
-    plan = Request.of(2, method, given, protocol=protocol).plan(read)
+    plan = Request.of(2, method, settings | network, protocol=protocol).plan(read)
     changes = {
         spec.name: {"set": settings | {spec.name: another_value(spec, getattr(own, spec.name))}}
         for own in (plan.settings, plan.form_settings)
@@ -131,7 +138,9 @@ def test_no_accepted_option_or_setting_leaves_the_result_unchanged(method, proto
         ({"init": "noise", "set": {"features": "network"}}, "compares no images"),
         ({"method": "herding"}, "no use for steps"),
         ({"method": "herding", "steps": None, "tensorboard": "curve"}, "no loss to plot"),
-        ({"method": "paint", "protocol": "plain"}, "needs pretrained models"),
+        ({"method": "paint", "protocol": "quick"}, "plain and pretrained, not quick"),
+        ({"method": "paint", "init": "noise"}, "start from their crowds"),
+        ({"network": "mlp", "protocol": "quick", "set": {"moments": 1}}, "no feature maps"),
         ({"protocol": "rfad", "flip": False}, "never augments"),
         ({"protocol": "quick", "soft_labels": True}, "learned labels already"),
     ],

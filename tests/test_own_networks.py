@@ -109,6 +109,7 @@ def test_layers_that_the_user_still_holds_are_left_alone(small):
 @pytest.mark.parametrize("factory", [partial(Styled, ENDINGS["auxiliary"]), Attending], ids=["styled", "attending"])
 def test_methods_learn_through_it(toy, method, factory):
     options = BRIEF | {"method": method, "network": factory, "set": CHEAP.get(method)}
+    options |= {"protocol": "quick"} if method == "frepo" else {}  # For plain, it keeps its own pool.
     made, start = (boildown.distill(toy, **options | {"steps": steps}) for steps in (1, 0))
     assert made.history and not torch.equal(made.images, start.images)
 

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from torch import Generator
+
 from boildown.api.options import DEFAULT_IPC
 from boildown.api.protocols import default_ipc, photo_size, protocol_name
 from boildown.core.contracts import Method
@@ -31,9 +33,11 @@ from boildown.networks.catalogue import resolve_network
 from boildown.networks.hub import Unavailable
 from boildown.networks.pretrained import require
 from boildown.training.statistics import is_mirror_safe
+from boildown.training.untrained import untrained_model
 
 log = logging.getLogger(__name__)
 
+LEAST_PAINTED_IPC = 40
 MAX_BUDGET_VALUES = 1 << 30
 MethodOption = str | type[Method] | None
 
@@ -101,7 +105,7 @@ class Request:
     def checked(self) -> tuple[str, Maker[Any]]:
         """The protocol's name, and the maker, which has accepted the choices."""
         name = self._protocol_name()
-        maker = self.maker or maker_for(None, name)
+        maker = self.maker or (Painting() if self._suits_painting(name) else maker_for(None, name))
         maker.check(self.choices, name)
         return name, maker
 
@@ -161,7 +165,19 @@ class Request:
                 f"ipc={task.ipc} asks for {task.examples * task.values:,} stored values, past the limit of "
                 f"{MAX_BUDGET_VALUES:,}. Lower --ipc or --size."
             )
+        if choices.network and not task.protocol.backbone:  # A maker may not build it, and a mistake should show now.
+            untrained_model(task.protocol, task.shape, task.classes, task.hardware, Generator(), task.factories)
         return maker.plan(task, choices, data, budget)
+
+    def _suits_painting(self, protocol: str) -> bool:
+        """FRePo is better at a few images a class, and then stalls. It also takes what painting cannot act on."""
+        if protocol != "plain" or (self.ipc or 0) < LEAST_PAINTED_IPC:
+            return False
+        try:
+            Painting().check(self.choices, protocol)
+        except InputError:
+            return False
+        return True
 
     def _protocol_name(self) -> str:
         memory, network = self.choices.memory, self.choices.network

@@ -129,6 +129,10 @@ class Method(nn.Module, ABC):
     def advance(self, synthetic: Batch, step: int, rng: Generator) -> None:
         """Change state after a step, for example by training a network."""
 
+    def idle_terms(self) -> dict[str, str]:
+        """The settings whose terms of the loss its networks give nothing to act on, and why."""
+        return {}
+
     def replay_key(self) -> Hashable | None:
         """All that `loss` depends on beside tensors and its generator. Unless that is None, a GPU replays it."""
         return None

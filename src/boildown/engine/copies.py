@@ -10,6 +10,7 @@ from torch import Generator, Tensor
 from boildown.core.progress import announce
 from boildown.core.randomness import stream
 from boildown.core.recipe import cosine
+from boildown.core.task import Task
 from boildown.data.dataset import Split
 from boildown.engine.quantiser import Quantiser
 from boildown.ops.likeness import CROWD, best_of_groups, closest, copy_excess
@@ -20,6 +21,14 @@ log = logging.getLogger(__name__)
 View = Callable[[Tensor], Tensor]
 _ROUNDS, _FITTING_STEPS, _MARGIN = 6, 300, 0.02
 _FINEST = 8  # Half-waves across the image: a disguised image holds no more than an 8 px thumbnail does.
+# The search reads every training image, and groups each example's 16 nearest.
+_SECONDS_PER_VALUE, _SECONDS_PER_GROUPED_VALUE, _GROUPED = 2e-9, 5e-8, 16
+
+
+def seconds_to_check(task: Task, real: int) -> float:
+    """Roughly what `remove_copies` takes with so many training images."""
+    grouped = min(real, _GROUPED * (task.start_images + task.classes))
+    return (_SECONDS_PER_VALUE * real + _SECONDS_PER_GROUPED_VALUE * grouped) * task.values
 
 
 def _nearest_pictures(images: Tensor, split: Split, c: int, view: View) -> tuple[Tensor, Tensor]:

@@ -19,9 +19,10 @@ from boildown.core.task import Task, centred_targets
 from boildown.data.dataset import Data
 from boildown.engine import needs
 from boildown.engine.budget import Budget
+from boildown.engine.copies import seconds_to_check
 from boildown.engine.loop import Distiller
 from boildown.engine.memory import all_classes, as_batch
-from boildown.engine.pairings import paired_changes
+from boildown.engine.pairings import paired_with_form, paired_with_method
 from boildown.engine.plan import Choices, Draft, Forecast, Maker, Plan, Run, applied
 from boildown.engine.quantiser import Quantiser
 from boildown.engine.starts import Starts, advise_on_start, check_init, unused_features
@@ -36,8 +37,6 @@ from boildown.training.statistics import colour_projection, fit_whitening
 log = logging.getLogger(__name__)
 
 _REHEARSED_STEPS, _ENOUGH_SECONDS = 24, 3.0
-# Roughly what the search for near-copies takes. It reads every training image, and groups each example's 16 nearest.
-_SECONDS_PER_VALUE, _SECONDS_PER_GROUPED_VALUE, _GROUPED = 2e-9, 5e-8, 16
 
 
 @final
@@ -69,7 +68,7 @@ class Distilling(Maker[MethodSettings]):
         if choices.boost:
             boosted = {"init": self.method.boost_init, "sampler": "loss"}
             choices = replace(choices, settings={**boosted, **choices.settings})
-        form_settings = form.preset(choices.preset, task).updated(paired_changes(self.name, choices, task).form)
+        form_settings = form.preset(choices.preset, task).updated(paired_with_form(self.name, choices))
         form_settings = applied(form_settings, choices.settings)
         task = replace(task, start_images=task.classes * form.starts(form_settings, task))
         defaults = self.defaults(task, choices)
@@ -94,9 +93,8 @@ class Distilling(Maker[MethodSettings]):
         """The preset, less whatever the protocol has no room for."""
         protocol = task.protocol
         preset = self.method.paper(task) if choices.preset == "paper" else self.method.fast(task)
-        preset = preset.updated(paired_changes(self.name, choices, task).method)
-        if choices.network:
-            preset = replace(preset, network=choices.network)
+        named = {"network": choices.network} if choices.network else {}
+        preset = preset.updated(named | paired_with_method(self.name, preset, choices, task))
         if choices.memory or protocol.name != self.method.default_protocol(choices.preset):
             preset = replace(preset, whitening="auto")
         if protocol.eight_bit:
@@ -137,7 +135,7 @@ class Distilling(Maker[MethodSettings]):
             unused["bits"] = f"{task.protocol.name} keeps 8-bit pixels"
         if not task.colour and choices.settings.get("whitening") != "none":
             unused["whitening"] = "grey images are never whitened"
-        if choices.network in task.factories:
+        if defaults.network in task.factories:
             unused["width"] = "your network has its own"
         return unused
 
@@ -163,6 +161,10 @@ class DistillationRun(Run):
     def __init__(self, plan: Plan[MethodSettings], method: Method, data: Data, output: Path | None) -> None:
         task, settings, train, world = plan.task, plan.settings, data.train, plan.task.hardware.world
         self.plan, self.method, self.steps = plan, method.to(task.hardware.device), settings.steps
+        for name, reason in method.idle_terms().items():
+            if name in plan.choices.settings:
+                raise InputError(f"The setting {name} would have no effect, as {reason}. Leave it out.")
+            log.info("The loss has no %s term, as %s.", name, reason)
         self.originals = None if settings.init in REAL_STARTS else train  # Real starts are meant to stay.
         memory = plan.choices.memory if method.fits_kernel and settings.joint else None
         kept = needs.whitened_bytes(task, method, settings.steps, plan.choices.seconds)
@@ -188,10 +190,7 @@ class DistillationRun(Run):
         self.stepper = Distiller(method, codes, real, settings, train.pixel_range, fixed)
 
         if self.originals and not plan.choices.private:
-            grouped = min(len(train), _GROUPED * (task.start_images + task.classes))
-            self.closing_seconds = (
-                _SECONDS_PER_VALUE * len(train) + _SECONDS_PER_GROUPED_VALUE * grouped
-            ) * task.values
+            self.closing_seconds = seconds_to_check(task, len(train))
 
     def prepare(self, seconds: float | None) -> None:
         self.method.prepare(self.stepper.real, seconds)

@@ -37,10 +37,11 @@ class Ending:
         self.plan, self.source, self.task = plan, source, plan.task
         self.teacher = teacher  # For soft labels.
 
-    def prepare(self, seconds: float | None) -> None:
-        """The teacher is trained first, so that the steps get exactly the time that it leaves."""
+    def prepare(self, seconds: float | None, at_hand: Teacher | None) -> None:
+        """The teacher is trained before the steps, so that they get exactly the time that it leaves."""
         if self.plan.choices.soft_labels:
-            self.teacher = Teacher.for_task(self.source.data.train, self.task, seconds and _TEACHER_SHARE * seconds)
+            seconds = seconds and _TEACHER_SHARE * seconds
+            self.teacher = at_hand or Teacher.for_task(self.source.data.train, self.task, seconds)
 
     def forecast(self, seconds: float | None) -> float:
         """What `prepare` would take."""

@@ -23,16 +23,30 @@ _EASIEST = 0.7  # The share of a class from which its first picks come.
 _SHORTLIST = 4  # Images for each pick. The most typical of them are taken, so that picks differ.
 _LEAST_WEIGHT = 0.2  # Of a photo that the student already knows, beside its gap.
 _DOUBTFUL = 0.3  # A label may be wrong if the teacher gives it less than this share of its best guess's probability.
-_BRIEF = 0.3  # Of the protocol's updates, for a student that only shows what is missing.
+BRIEF = 0.3  # Of the protocol's updates, for a student that only shows what is missing.
 _LEAST_LOOKED_AT, _USUAL_LOOKED_AT = 5000, 15_000  # Images in one round, which bounds its time and memory.
 
 
-class _Ranked(NamedTuple):
+class Ranked(NamedTuple):
     """Some of one class's images, with those first that the student lacks most."""
 
     rows: Tensor
     gaps: Tensor  # The teacher's probability of the label, less the student's.
     trusted: int  # After so many, the labels may be wrong.
+
+
+def easier_first(teacher: Teacher, rows: Tensor, least: int) -> Tensor:
+    """Those of one class's images that the teacher finds easier, and at least `least`."""
+    own, highest = teacher.confidence(rows)
+    easiest = min(round(_EASIEST * len(rows)), int((own >= _DOUBTFUL * highest).sum()))
+    return rows[own.argsort(descending=True, stable=True)[: max(least, easiest)]]
+
+
+def by_gap(teacher: Teacher, student: Ensemble, rows: Tensor) -> Ranked:
+    own, highest = teacher.confidence(rows)
+    gaps, trusted = own - student.confidence(teacher.learners.train, rows)[0], own >= _DOUBTFUL * highest
+    order = gaps.where(trusted, own - 2).argsort(descending=True, stable=True)
+    return Ranked(rows[order], gaps[order], int(trusted.sum()))
 
 
 class Grower:
@@ -47,33 +61,27 @@ class Grower:
         """Typical images among the easier ones of each class."""
         rng, picks = self._rng(), []
         for rows in self._candidates(ipc * len(self.split.members), rng):
-            own, highest = self.teacher.confidence(rows)
-            easiest = min(round(_EASIEST * len(rows)), int((own >= _DOUBTFUL * highest).sum()))
-            picks.append(self._typical(rows[own.argsort(descending=True, stable=True)[: max(ipc, easiest)]], ipc, rng))
+            picks.append(self._typical(easier_first(self.teacher, rows, ipc), ipc, rng))
         self.picks = torch.cat(picks)
 
     def student(self, brief: bool = True, size: int | None = None) -> Ensemble:
         """Trained on the picks, or on the first `size` of them."""
         picks = self.picks[:size]
-        updates = math.ceil(_BRIEF * self.learners.updates(len(picks))) if brief else None
+        updates = math.ceil(BRIEF * self.learners.updates(len(picks))) if brief else None
         soft = torch.cat(list(map(self.teacher.soft_labels, self.split.chunks(picks)))) if self.soft else None
         return self.learners.fit(picks, f"a student of {len(picks):,} images", updates, soft)
 
     def add(self, count: int, student: Ensemble) -> None:
         """Add up to `count` images. The classes take turns, so that any first part of the picks is a fair set too."""
-        rng, candidates = self._rng(), []
-        for rows in self._candidates(count, rng):
-            own, highest = self.teacher.confidence(rows)
-            gaps, trusted = own - student.confidence(self.learners.train, rows)[0], own >= _DOUBTFUL * highest
-            order = gaps.where(trusted, own - 2).argsort(descending=True, stable=True)
-            candidates.append(_Ranked(rows[order], gaps[order], int(trusted.sum())))
+        rng = self._rng()
+        candidates = [by_gap(self.teacher, student, rows) for rows in self._candidates(count, rng)]
         owners, choose = self._turns(candidates, count), self._herded if self.learners.are_heads else self._hardest
         added = torch.empty_like(owners)
         for c in owners.unique().tolist():
             added[owners == c] = choose(candidates[c], int((owners == c).sum()), rng)
         self.picks = torch.cat([self.picks, added])
 
-    def _turns(self, candidates: list[_Ranked], count: int) -> Tensor:
+    def _turns(self, candidates: list[Ranked], count: int) -> Tensor:
         """The class of each new pick. A class gets its share by how far the student is behind the teacher on it.
 
         A head on few images favours its larger classes, so there they stay equal.
@@ -89,10 +97,10 @@ class Grower:
         owners = torch.cat([torch.full((len(own),), c) for c, own in enumerate(priorities)])
         return owners[torch.cat(priorities).argsort(descending=True, stable=True)[:count]]
 
-    def _hardest(self, ranked: _Ranked, count: int, rng: Generator) -> Tensor:
+    def _hardest(self, ranked: Ranked, count: int, rng: Generator) -> Tensor:
         return self._typical(ranked.rows[: max(count, min(_SHORTLIST * count, ranked.trusted // 2))], count, rng)
 
-    def _herded(self, ranked: _Ranked, count: int, rng: Generator) -> Tensor:
+    def _herded(self, ranked: Ranked, count: int, rng: Generator) -> Tensor:
         """What is hard for one pretrained model says little of another, so these picks mainly cover their class."""
         rows, gaps = (part[: max(count, ranked.trusted)] for part in (ranked.rows, ranked.gaps))
         taken = self.picks[self.split.labels[self.picks] == self.split.labels[rows[0]]]

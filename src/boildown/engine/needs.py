@@ -15,6 +15,7 @@ from boildown.training.statistics import zca_applies
 _RUNTIME_BYTES = 450 << 20  # Python, torch and what the allocator keeps.
 _HEADER_BYTES = 2000
 _MODEL_BYTES, _PASS_BYTES = 700 << 20, 60 << 20  # Of the default pretrained models, and of one picture in them.
+_SMALL_MODEL_BYTES = 1 << 20
 _MOST_KEPT_BYTES = 640 << 20
 _STEPS_PER_SECOND = 8  # Roughly, on a CPU, with images small enough for ZCA.
 
@@ -88,3 +89,9 @@ def for_painting(task: Task, at_once: int) -> Needs:
     """Finished pictures take a byte a value, until the set is made of them."""
     values, canvas = task.examples * task.values, 24 * at_once * task.values
     return Needs(_RUNTIME_BYTES + _MODEL_BYTES + at_once * _PASS_BYTES + canvas + 33 * values, values, values + canvas)
+
+
+def for_crowds(task: Task, at_once: int) -> Needs:
+    """A picture on the canvas has its crowd beside it, and a small network's maps."""
+    values, canvas = task.examples * task.values, 24 * at_once * task.values
+    return Needs(_RUNTIME_BYTES + 12 * canvas + 33 * values, values, values + canvas + _SMALL_MODEL_BYTES)

@@ -1,9 +1,11 @@
 """Settings that suit one method beside one other choice. Neither needs to know of the other."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
+from boildown.core.contracts import MethodSettings
 from boildown.core.task import Task
 from boildown.engine.plan import Choices
+from boildown.methods.frepo_presets import FRePoSettings
 
 _SELF_SUFFICIENT_CLASSES = 10  # A stage of this many learns general images alone.
 # Coarsely quantised values must move far before their rounding changes.
@@ -13,34 +15,33 @@ _FREPO_IN_BYTES |= {"flip": False, "augment_share": 0.8, "pool_size": 2, "lifeti
 _FREPO_IN_PRIVATE = {"platt": False, "real_batch": 512}
 
 
-class Changes(NamedTuple):
-    method: dict[str, Any]
-    form: dict[str, Any]
+def paired_with_form(method: str, choices: Choices) -> dict[str, Any]:
+    """The changes to the form's preset."""
+    return {"mixing_lr": 5e-5} if (choices.preset, method, choices.form) == ("paper", "rfad", "pixels") else {}
 
 
-def paired_changes(method: str, choices: Choices, task: Task) -> Changes:
-    """The changes to the method's preset, and those to the form's."""
-    if choices.preset == "fast":
-        return Changes(_for_frepo(choices, task) if method == "frepo" else {}, {})
-    student_batch = task.classes * max(1, task.ipc - 1)
-    papers = {
-        ("mtt", "haba"): Changes(
-            {"steps": 15_000, "image_lr": 100.0, "momentum": 0.95, "student_batch": student_batch}, {}
-        ),
-        ("rfad", "pixels"): Changes({}, {"mixing_lr": 5e-5}),
-    }
-    return papers.get((method, choices.form), Changes({}, {}))
+def paired_with_method(method: str, preset: MethodSettings, choices: Choices, task: Task) -> dict[str, Any]:
+    """The changes to the method's `preset`."""
+    if (choices.preset, method, choices.form) == ("paper", "mtt", "haba"):
+        student_batch = task.classes * max(1, task.ipc - 1)
+        return {"steps": 15_000, "image_lr": 100.0, "momentum": 0.95, "student_batch": student_batch}
+    return _for_frepo(preset, choices, task) if choices.preset == "fast" and isinstance(preset, FRePoSettings) else {}
 
 
-def _for_frepo(choices: Choices, task: Task) -> dict[str, Any]:
+def _for_frepo(recipe: FRePoSettings, choices: Choices, task: Task) -> dict[str, Any]:
     changes: dict[str, Any] = {}
     learned, protocol = not task.protocol.hard_labels, task.protocol
+    if not learned:  # A pool of the network that will train makes a worse set, even for that network.
+        changes["network"] = recipe.network
     if learned and task.colour and choices.private:
         changes |= _FREPO_IN_PRIVATE
     if learned and task.colour and choices.bytes and choices.form == "pixels" and not protocol.recipe.steps_by_size:
         changes |= _FREPO_IN_BYTES
     if choices.growing:
         changes["joint"] = task.classes < _SELF_SUFFICIENT_CLASSES
+        if changes["joint"]:  # So few classes are soon told apart.
+            changes["steps"] = recipe.steps * min(task.examples + 30, 200) // 200
+            changes |= {"real_batch": min(32 * task.classes, recipe.real_batch), "platt": False}
         if learned:  # Images must also look like their class, and the label scales of separate stages would not agree.
             changes |= {"class_means": 1.0, "label_lr": 0.0}
     return changes

@@ -21,6 +21,7 @@ from boildown.engine.schedule import Stepper
 from boildown.sets.distilled import DistilledSet
 from boildown.sets.origin import Origin
 from boildown.sets.record import RunRecord
+from boildown.training.teacher import Teacher
 
 _OPTIONS = {"ipc", "bytes", "time", "method", "form", "preset", "protocol", "boost"}
 _OPTIONS |= {"size", "seed", "device", "test", "output"}
@@ -139,6 +140,7 @@ class Run(ABC):
     stepper: Stepper | None = None  # A run without one has no schedule and keeps no checkpoint.
     steps = 0  # To take, unless time sets the length.
     fingerprint = ""  # Of whatever else a checkpoint depends on.
+    teacher: Teacher | None = None  # If preparing trained one, which soft labels can come from.
     closing_seconds = 0.0  # Kept back from --time for the ending.
 
     @abstractmethod

@@ -45,8 +45,8 @@ def run(plan: Plan[Any], source: Source, output: Path | None) -> Outcome:
     if plan.choices.seconds is not None:
         seconds = source.time_share * plan.choices.seconds
         deadline = source.started + (1 - progress) * seconds - min(work.closing_seconds, seconds / 2)
-    ending.prepare(_left(deadline))
     work.prepare(_left(deadline))
+    ending.prepare(_left(deadline), work.teacher)
     if stepper and deadline is not None and not progress and time.monotonic() > deadline:
         log.warning("Reading and set-up used all of --time, so only one step is taken. Give it longer.")
     try:

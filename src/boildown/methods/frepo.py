@@ -77,6 +77,14 @@ class FRePo(Method):
             self.pool.age(synthetic, rng)
         self.pool.pick(rng)
 
+    def idle_terms(self) -> dict[str, str]:
+        networks, idle = [trainer.network for trainer in self.pool.trainers], {}
+        if self.settings.moments and not any(network.block_channels for network in networks):
+            idle["moments"] = "the network has no feature maps"
+        if self.settings.coarse_heads and all(network.last_map == (1, 1) for network in networks):
+            idle["coarse_heads"] = "the network's features have no positions"
+        return idle
+
     def replay_key(self) -> int | None:
         return None if self.pool.current.users_own else self.pool.chosen
 

@@ -19,7 +19,6 @@ from boildown.core.task import Shape
 from boildown.core.world import World
 from boildown.networks import winograd
 from boildown.networks.batchnorm import BatchNorm
-from boildown.networks.layers import Pool
 
 # The first feature map of a chunk, in bytes, on a GPU and on a CPU, where it should stay in cache.
 _CHUNK_BYTES = (1 << 30, 8 << 20)
@@ -36,13 +35,18 @@ def seeded_layers(rng: Generator, device: torch.device | None = None) -> Iterato
 
 
 @contextmanager
-def _pooled_maps(body: nn.Module) -> Iterator[list[Tensor]]:
-    """Collect what the body's own pooling layers give inside the block."""
+def _pooled_maps(body: nn.Module, x: Tensor) -> Iterator[list[Tensor]]:
+    """Collect the first feature map of each smaller size that the body makes of `x` inside the block."""
     maps: list[Tensor] = []
-    layers = (layer for layer in body.children() if isinstance(layer, Pool | winograd.PooledConv))
+
+    def collect(_: nn.Module, __: object, output: object) -> None:
+        height = (maps[-1] if maps else x).shape[2]
+        if isinstance(output, Tensor) and output.ndim == 4 and len(output) == len(x) and output.shape[2] < height:
+            maps.append(output)
+
     with ExitStack() as hooks:
-        for layer in layers:
-            hooks.enter_context(layer.register_forward_hook(lambda _, __, output: maps.append(output)))
+        for layer in body.modules():
+            hooks.enter_context(layer.register_forward_hook(collect))
         yield maps
 
 
@@ -62,8 +66,8 @@ class Network(nn.Module):
         self.users_own = False  # If so, it may hold any layer.
         self.channels_last = False
         self.map_values = width * math.prod(shape[1:])
-        with torch.no_grad(), _pooled_maps(body) as maps:
-            last = body.eval()(torch.zeros(1, *shape))
+        with torch.no_grad(), _pooled_maps(body, blank := torch.zeros(1, *shape)) as maps:
+            last = body.eval()(blank)
         self.head, self.last_map = nn.Linear(last.numel(), classes), last.shape[2:] if last.ndim == 4 else (1, 1)
         self.block_channels = [pooled.shape[1] for pooled in maps]
 
@@ -104,8 +108,8 @@ class Network(nn.Module):
     def reader(self, moments: bool) -> tuple[Callable[[Tensor], Tensor], list[int]]:
         """A function like `embed`, and the widths of the parts of its rows.
 
-        With `moments`, the features are followed by each channel's mean and root mean square after each pooling
-        layer of ours. A network without any gives its features alone.
+        With `moments`, the features are followed by each channel's mean and root mean square wherever the maps
+        shrink. A network without maps gives its features alone.
         """
         if not (moments and self.block_channels):
             return self.embed, [self.head.in_features]
@@ -120,7 +124,7 @@ class Network(nn.Module):
             yield maps.permute(0, 2, 3, 1).flatten(1)
 
     def _with_moments(self, x: Tensor) -> Tensor:
-        with _pooled_maps(self.body) as maps:
+        with _pooled_maps(self.body, x) as maps:
             parts = [self.features(x)]
         for pooled in maps:
             positions = pooled.permute(0, 2, 3, 1).flatten(1, 2)

@@ -44,7 +44,7 @@ class Whitening(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         x = (images - self.mean) / self.std
         if self.colours is not None and self.gains is not None:
-            return _filter(x, self.colours, self.gains)
+            return filtered(x, self.colours, self.gains)
         if self.basis is not None and self.scales is not None and self.centre is not None:
             if self.matrix is None:
                 with torch.inference_mode(False):  # It outlives this call, and later ones may need gradients.
@@ -55,7 +55,7 @@ class Whitening(nn.Module):
     def undo(self, whitened: Tensor) -> Tensor:
         x = whitened
         if self.colours is not None and self.gains is not None:
-            x = _filter(x, self.colours, 1 / self.gains)
+            x = filtered(x, self.colours, 1 / self.gains)
         if self.basis is not None and self.scales is not None and self.centre is not None:
             x = ((x.flatten(1) @ self.basis / self.scales) @ self.basis.T + self.centre).view(x.shape)
         return x * self.std + self.mean
@@ -76,16 +76,8 @@ class Whitening(nn.Module):
     def with_spectral(self, chunks: Iterable[Tensor], absolute: bool = False) -> Whitening:
         """Add per-frequency gains. The absolute ridge acts on raw pixels; the relative one on standardised."""
         std = torch.ones_like(self.std) if absolute else self.std
-        count, products = 0, torch.zeros(())
-        for images in chunks:
-            spectrum = dct((images - self.mean) / std)
-            count += len(images)
-            products = products + torch.stack([(spectrum * plane[:, None]).sum(0) for plane in spectrum.unbind(1)])
-        covariance = products.double() / count
-        colours = torch.linalg.eigh(covariance.sum((2, 3))).eigenvectors
-        power = torch.einsum("ck,cdhw,dk->khw", colours, covariance, colours)
-        gains = _gains(power.float(), absolute)
-        return Whitening({"mean": self.mean, "std": std, "colours": colours.float(), "gains": gains})
+        colours, power = spectrum_of((images - self.mean) / std for images in chunks)
+        return Whitening({"mean": self.mean, "std": std, "colours": colours, "gains": _gains(power, absolute)})
 
     def with_zca(self, chunks: Iterable[Tensor], absolute: bool = False, centred: bool = True) -> Whitening:
         """Add full ZCA, with the same choice of ridge."""
@@ -101,6 +93,17 @@ class Whitening(nn.Module):
         if not absolute:
             scales[: max(0, len(scales) - count)] = 1  # Directions that so few images cannot span are left alone.
         return Whitening({"mean": self.mean, "std": std, "centre": centre, "basis": basis, "scales": scales})
+
+
+def spectrum_of(chunks: Iterable[Tensor]) -> tuple[Tensor, Tensor]:
+    """For centred images: the principal directions of their colours, and the power of each at each frequency."""
+    count, products = 0, torch.zeros(())
+    for images in chunks:
+        spectrum, count = dct(images), count + len(images)
+        products = products + torch.stack([(spectrum * plane[:, None]).sum(0) for plane in spectrum.unbind(1)])
+    covariance = products.double() / count
+    colours = torch.linalg.eigh(covariance.sum((2, 3))).eigenvectors
+    return colours.float(), torch.einsum("ck,cdhw,dk->khw", colours, covariance, colours).float().clamp(min=0)
 
 
 def _gains(power: Tensor, absolute: bool) -> Tensor:
@@ -130,6 +133,6 @@ def inverse_dct(spectrum: Tensor) -> Tensor:
     return rows.T @ (spectrum @ columns)
 
 
-def _filter(images: Tensor, colours: Tensor, gains: Tensor) -> Tensor:
+def filtered(images: Tensor, colours: Tensor, gains: Tensor) -> Tensor:
     rotated = (colours.T @ images.flatten(2)).view(images.shape)
     return (colours @ inverse_dct(dct(rotated) * gains).flatten(2)).view(images.shape)

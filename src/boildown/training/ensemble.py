@@ -123,6 +123,17 @@ class Learners:
             models.append(train_model(protocol, take, len(rows), classes, self.hardware, rng, self.factories, purpose))
         return Ensemble(models)
 
+    def fit_images(self, images: Callable[[Tensor], Tensor], labels: Tensor, updates: int) -> Model:
+        """Train the first learner on other images than the split's, which `images` gives by index."""
+        classes, purpose = len(self.train.split.classes), f"a student of {len(labels):,} images"
+
+        def take(index: Tensor) -> Batch:
+            own = onto(labels[index], self.hardware.device)
+            return Batch.of(self.prepared(images(index))[0], own, centred_targets(own, classes))
+
+        protocol, rng = self.protocols[0].changed(steps=updates, steps_grow=False), stream(self.seed, purpose)
+        return train_model(protocol, take, len(labels), classes, self.hardware, rng, self.factories, purpose)
+
 
 def _batch(
     split: Split, preparation: Preparation, lookup: Lookup, rows: Tensor, soft: Tensor | None, at: Tensor

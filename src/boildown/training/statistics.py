@@ -17,7 +17,7 @@ from boildown.core.hardware import like
 from boildown.core.progress import announce
 from boildown.core.task import Shape
 from boildown.data.dataset import Split
-from boildown.ops.whitening import ZCA_MAX_VALUES, Whitening
+from boildown.ops.whitening import ZCA_MAX_VALUES, Whitening, spectrum_of
 
 _SAMPLE = 8192  # Images that settle a few thousand variances.
 _SAMPLE_VALUES = 1 << 26  # Fewer will do of large ones.
@@ -42,6 +42,12 @@ def compact_whitening(split: Split, kind: str) -> Whitening:
     if kind == "none" or split.shape[0] == 1:
         return standard
     return standard.with_spectral(split.chunks(sample), absolute=kind == "zca-absolute")
+
+
+def colour_spectrum(split: Split) -> tuple[Tensor, Tensor]:
+    """`spectrum_of` the images, as if their range were 0 to 1."""
+    (low, high), mean = split.pixel_range, compact_whitening(split, "none").mean
+    return spectrum_of((images - mean) / (high - low) for images in split.chunks(split.spread(_sample_size(split))))
 
 
 def fit_whitening(split: Split, kind: str) -> Whitening:

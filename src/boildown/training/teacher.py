@@ -35,7 +35,7 @@ class Teacher:
         self.learners, train = learners, learners.train.split
         least = max(examples or 0, 2 * len(train.classes))
         self.rows, hurried = learners.hardware.world.lead(lambda: learners.affordable(learners.train, seconds, least))
-        self.updates = wanted = _updates(learners, examples)
+        self.updates = wanted = updates_for(learners, examples)
         self._path = self._cached_as()
         if seconds is not None and wanted and not (self._path and self._path.exists()):
             trainings = 2 if self._memorises else 1
@@ -67,7 +67,7 @@ class Teacher:
         learners = learners_for(train, task)
         if learners.are_heads:
             return min(len(train), MOST_PHOTOS) * seconds_per_image(learners)
-        return _updates(learners, task.examples) * seconds_per_update(learners)
+        return updates_for(learners, task.examples) * seconds_per_update(learners)
 
     def soft_labels(self, images: Tensor) -> Tensor:
         """[n, classes] probabilities for images on the pixel scale."""
@@ -78,6 +78,12 @@ class Teacher:
             logits = torch.cat([self.ensemble.logits(learners.prepared(view)) for view in views]).mean(0)
             rows.append((logits if learners.are_heads else logits / _TEMPERATURE).softmax(1))
         return torch.cat(rows)
+
+    @torch.no_grad()
+    def features(self, images: Tensor) -> Tensor:
+        """The first model's, for images on the pixel scale."""
+        model = self.ensemble.models[0]
+        return model.network.embed(model.standardise(self.learners.prepared(images)[0])).cpu()
 
     def confidence(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         """For training images: the probability of each one's label, and that of the likeliest class.
@@ -174,6 +180,6 @@ def seconds_per_image(learners: Learners) -> float:
     return (time.monotonic() - started) / len(images)
 
 
-def _updates(learners: Learners, examples: int | None) -> int:
+def updates_for(learners: Learners, examples: int | None) -> int:
     own = learners.updates(len(learners.train.split))
     return own if examples is None else min(own, _LEAD * learners.updates(examples))

@@ -1,6 +1,9 @@
-"""The values that painting changes: a pyramid of ever finer layers over a start, behind a sigmoid."""
+"""The values that painting changes. Adam moves each equally far, so they decide what a picture gains first."""
 
 import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import final
 
 import torch
 from torch import Generator, Tensor, nn
@@ -9,22 +12,78 @@ from torch.nn import functional
 from boildown.core.contracts import ParameterGroup
 from boildown.core.hardware import like
 from boildown.core.task import Shape
+from boildown.ops.whitening import filtered
 
 _FINEST = 320  # On the shorter side. Models see nothing of finer layers.
 _FINEST_HALVED = 160  # The same, for a model at half its size.
 _GRAIN = 0.05  # Without it, a flat start gives every place the same gradient.
 # Columns are brightness and two colour contrasts, as large as they are in ImageNet (Olah et al., 2017).
 _COLOURS = torch.tensor([[0.26, 0.09, 0.02], [0.27, 0.0, -0.05], [0.27, -0.09, 0.03]]) / 0.462
+_MOST_POWER = 10  # Of one frequency, beside the mean. The broadest would otherwise take most of each step.
 
 
-class Canvas(nn.Module):
-    """Adam moves every value equally far, so coarse layers give large shapes the lead over noise."""
+class Canvas(nn.Module, ABC):
+    """A batch of pictures in [0, 1]."""
 
     start: Tensor
+
+    @abstractmethod
+    def begin(self, pictures: Tensor, rng: Generator) -> None: ...
+
+    @abstractmethod
+    def parameter_groups(self, lr: float) -> list[ParameterGroup]: ...
+
+    @abstractmethod
+    def finished(self) -> Tensor: ...
+
+
+@final
+class SpectralCanvas(Canvas):
+    """Changes have the data's own spectrum and colours. A network would learn any other grain in place of the class."""
+
+    colours: Tensor
+    gains: Tensor
+
+    def __init__(self, count: int, colours: Tensor, power: Tensor) -> None:
+        """`power` is that of each colour direction and frequency, for images in [0, 1]."""
+        super().__init__()
+        capped = power.clamp(max=_MOST_POWER * power.mean())
+        self.change = nn.Parameter(torch.zeros(count, *power.shape))
+        self.register_buffer("start", torch.zeros(count, *power.shape))
+        self.register_buffer("colours", colours, persistent=False)
+        self.register_buffer("gains", (capped * power.mean() / (capped.mean() + 1e-12)).sqrt(), persistent=False)
+
+    @torch.no_grad()
+    def begin(self, pictures: Tensor, rng: Generator) -> None:
+        self.start.copy_(pictures)
+        self.change.copy_(like(_GRAIN * torch.randn(pictures.shape, generator=rng), pictures))
+
+    def parameter_groups(self, lr: float) -> list[ParameterGroup]:
+        return [([self.change], lr)]
+
+    def draft(self, rows: slice) -> Tensor:
+        return self.start[rows] + filtered(self.change[rows], self.colours, self.gains)
+
+    @torch.no_grad()
+    def settle(self) -> None:
+        """Take the change in, within the range. A sigmoid could never reach a black background."""
+        self.start.copy_(self.finished())
+        self.change.zero_()
+
+    @torch.no_grad()
+    def finished(self) -> Tensor:
+        return self.draft(slice(None)).clamp(0, 1)
+
+
+@final
+class PyramidCanvas(Canvas):
+    """Ever finer layers over a start, behind a sigmoid. The coarse ones give large shapes the lead over noise."""
+
     colours: Tensor
 
     def __init__(self, count: int, shape: Shape) -> None:
         super().__init__()
+        self.onto_colours: Callable[[Tensor], Tensor] = lambda pictures: pictures
         channels, *sides = shape
         halvings = range(math.ceil(math.log2(max(sides))), -1, -1)
         sizes = [[math.ceil(side / 2**halving) for side in sides] for halving in halvings]
@@ -48,12 +107,13 @@ class Canvas(nn.Module):
     def draft(self, rows: slice, halved: bool) -> Tensor:
         """The pictures in [0, 1], no larger than a model can make out."""
         total = self._sum(rows, _FINEST_HALVED if halved else _FINEST)
-        return (total + functional.adaptive_avg_pool2d(self.start[rows], (total.shape[2], total.shape[3]))).sigmoid()
+        start = functional.adaptive_avg_pool2d(self.start[rows], (total.shape[2], total.shape[3]))
+        return self.onto_colours((total + start).sigmoid())
 
     @torch.no_grad()
     def finished(self) -> Tensor:
         total = functional.interpolate(self._sum(slice(None), _FINEST), self.start.shape[2:], mode="bicubic")
-        return (total + self.start).sigmoid()
+        return self.onto_colours((total + self.start).sigmoid())
 
     def _sum(self, rows: slice, finest: int) -> Tensor:
         total, *finer = (layer[rows] for layer in self.layers if min(layer.shape[2:]) <= finest)

@@ -1,7 +1,6 @@
 """Make a set by painting: its settings, what it will cost, and its run."""
 
 import logging
-import math
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, final
@@ -17,7 +16,9 @@ from boildown.data.generated import Surrogate
 from boildown.engine.budget import Budget
 from boildown.engine.needs import for_painting
 from boildown.engine.painting.copies import find_suspects
-from boildown.engine.painting.painter import Painter, PaintSettings
+from boildown.engine.painting.crowd_run import CrowdRun
+from boildown.engine.painting.painter import PaintSettings
+from boildown.engine.painting.photo_painter import PhotoPainter
 from boildown.engine.painting.study import photos_of, study, study_means
 from boildown.engine.plan import Choices, Draft, Forecast, Maker, Plan, Run, applied
 from boildown.engine.quantiser import Quantiser
@@ -32,6 +33,9 @@ log = logging.getLogger(__name__)
 # Costs, in passes of one picture through all the models.
 _STUDY_PASSES, _STEP_PASSES = 1.8, 2.5
 _STUDY_SHARE = 0.3  # Of --time, at most.
+_FOR_CROWDS = PaintSettings(image_lr=0.15, momentum=0.9, decay=0.0, final_lr=0.0, max_examples=50)
+_STEPS_FOR_CROWDS = 120
+_ONLY_FOR_PHOTOS = {"init", "features", "decay"}
 _LEAST_STEPS = 12  # Below this, a picture has not formed.
 
 
@@ -39,19 +43,22 @@ _LEAST_STEPS = 12  # Below this, a picture has not formed.
 class Painting(Maker[PaintSettings]):
     name = "paint"
 
-    def authors_protocol(self, preset: str) -> str:
-        return "pretrained"
-
-    def models(self, task: Task) -> str:
-        return task.protocol.recipe.network
+    def models(self, task: Task) -> str | None:
+        return task.protocol.recipe.network if task.protocol.backbone else None
 
     def check(self, choices: Choices, protocol: str) -> None:
-        if protocol != "pretrained":
-            raise InputError(f"paint needs pretrained models, which {protocol} has none of. Leave --method out.")
-        if refused := [option for option in choices.options_given() if option not in ("--time", "--epsilon")]:
+        if protocol not in ("plain", "pretrained"):
+            raise InputError(f"paint makes sets for plain and pretrained, not {protocol}. Leave --method out.")
+        taken = ("--time", "--epsilon") if protocol == "pretrained" else ("--time",)
+        if refused := [option for option in choices.options_given() if option not in taken]:
+            remedy = "make a set for small networks with --protocol plain" if len(taken) > 1 else "use --method frepo"
             raise InputError(
-                f"Pictures for pretrained models are painted whole, with no use for {', '.join(refused)}. Give --ipc "
-                "alone, or make a set for small networks with --protocol plain."
+                f"Pictures are painted whole, with no use for {', '.join(refused)}. Give --ipc alone, or {remedy}."
+            )
+        if protocol == "plain" and (unused := sorted(choices.settings.keys() & _ONLY_FOR_PHOTOS)):
+            raise InputError(
+                f"Small pictures start from their crowds and move freely, so {unused[0]} would have no effect. "
+                "Leave it out, or use --method frepo."
             )
         choices.require_known(self.name, PaintSettings().values())
         init = PaintSettings().updated(choices.settings).init
@@ -68,14 +75,16 @@ class Painting(Maker[PaintSettings]):
         return Plan(self, settings, replace(task, start_images=task.examples), choices)
 
     def start(self, plan: Plan[PaintSettings], data: Data, output: Path | None) -> Run:
-        return PaintingRun(plan, data, output)
+        return (PaintingRun if plan.task.protocol.backbone else CrowdRun)(plan, data, output)
 
     def defaults(self, task: Task, choices: Choices) -> PaintSettings:
-        """The more pictures there are, the less each matters, and the fewer steps it gets."""
-        on_cpu = task.hardware.device.type == "cpu"
-        settings = PaintSettings(max_examples=8 if on_cpu else 64)
-        each = (90 if task.hardware.bf16 else 60) if on_cpu else 300
-        each = round(each * max(0.3, min(1, (10 / task.examples) ** (1 / 3))))
+        if task.protocol.backbone:
+            on_cpu = task.hardware.device.type == "cpu"
+            settings = PaintSettings(max_examples=8 if on_cpu else 64)
+            each = (90 if task.hardware.bf16 else 60) if on_cpu else 300
+            each = round(each * max(0.3, min(1, (10 / task.examples) ** (1 / 3))))  # Of many, each matters less.
+        else:
+            settings, each = _FOR_CROWDS, _STEPS_FOR_CROWDS
         return replace(settings, steps=each * settings.updated(choices.settings).batches(task.examples))
 
 
@@ -87,18 +96,18 @@ class Costs(NamedTuple):
 
 @final
 class PaintingRun(Run):
-    stepper: Painter
+    stepper: PhotoPainter
 
     def __init__(self, plan: Plan[PaintSettings], data: Data, output: Path | None) -> None:
         task, world, (low, high) = plan.task, plan.task.hardware.world, data.corpus.pixel_range
         self.plan, self.data, self.steps = plan, data, plan.settings.steps
-        self.needs = for_painting(task, math.ceil(task.examples / plan.settings.batches(task.examples)))
+        self.needs = for_painting(task, plan.settings.at_once(task.examples))
         world.each(lambda: self.needs.require(task.hardware, output if world.leads else None))
         self.describers = Describer.all_for(task, (low, high))
         self.fingerprint = digest([each.fingerprint for each in self.describers])
-        self.stepper = Painter(self.describers, task, plan.settings)
+        self.stepper = PhotoPainter(self.describers, task, plan.settings)
         if onto_colours := colour_projection(data.train):
-            self.stepper.onto_colours = lambda x: (onto_colours(x * (high - low) + low) - low) / (high - low)
+            self.stepper.canvas.onto_colours = lambda x: (onto_colours(x * (high - low) + low) - low) / (high - low)
         self.pass_seconds = world.lead(lambda: pass_seconds(*self.describers))
         if not plan.choices.private:
             self.closing_seconds = self.pass_seconds * task.classes * max(task.ipc, self.describers[0].chunk)

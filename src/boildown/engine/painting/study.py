@@ -12,7 +12,7 @@ from boildown.core.protocol import to_levels
 from boildown.data.dataset import Split
 from boildown.engine.painting.aims import aim_at_blends
 from boildown.engine.painting.blends import choose_blends
-from boildown.engine.painting.painter import Painter
+from boildown.engine.painting.photo_painter import PhotoPainter
 from boildown.engine.starts import Starts
 from boildown.training.describing import Describer, sample_photos
 
@@ -23,7 +23,7 @@ def photos_of(train: Split, most: int) -> Split:
     return train.subset(torch.cat(sample_photos(train, most)))
 
 
-def study(painter: Painter, describers: Sequence[Describer], train: Split, most: int, centred: bool) -> None:
+def study(painter: PhotoPainter, describers: Sequence[Describer], train: Split, most: int, centred: bool) -> None:
     """From up to `most` photos of each class. Unless `centred`, more classes will come, so no aim leans on these."""
     photos, task, world = photos_of(train, most), painter.task, painter.world
 
@@ -38,7 +38,7 @@ def study(painter: Painter, describers: Sequence[Describer], train: Split, most:
     painter.photos = most
 
 
-def study_means(painter: Painter, describers: Sequence[Describer], features: Tensor, centred: bool) -> None:
+def study_means(painter: PhotoPainter, describers: Sequence[Describer], features: Tensor, centred: bool) -> None:
     """A private run knows only each class's mean `features`. Pictures start grey, and textures are left free."""
     by_model = dict(zip(describers, features.split([each.model.features for each in describers], 1), strict=True))
     for aim in painter.all_aims():
@@ -48,7 +48,7 @@ def study_means(painter: Painter, describers: Sequence[Describer], features: Ten
     painter.pictures.fill_(128)
 
 
-def _starts(painter: Painter, train: Split, photos: Split, blends: Sequence[Tensor]) -> Tensor:
+def _starts(painter: PhotoPainter, train: Split, photos: Split, blends: Sequence[Tensor]) -> Tensor:
     """By default, the colours of each blend in a few large patches."""
     settings, task, size = painter.settings, painter.task, train.shape[1:]
     if settings.init != "centres":
