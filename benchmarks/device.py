@@ -10,6 +10,7 @@ from argparse import Namespace
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import chdir
 from pathlib import Path
+from unittest.mock import patch
 
 import torch
 from torch.autograd import DeviceType
@@ -19,6 +20,7 @@ import boildown
 from benchmarks.generated import patterns
 from benchmarks.harness import DOCS, median_seconds, plain_step, table
 from boildown.api.planning import Request
+from boildown.core.replay import Replayer
 from boildown.forms import FORMS
 from boildown.methods import METHODS
 
@@ -34,6 +36,7 @@ _ON_THE_DEVICE = [
     f"distill {_BRIEF} --epsilon 3 -o private.safetensors",
     f"distill {_BRIEF} --network hf:tiny --size 16 -o painted.safetensors",
     "distill data.npz --ipc 2 --no-check --method kmeans --set features=network -o picked.safetensors",
+    "distill data.npz --ipc 6 --method paint --steps 20 --no-check --set max_examples=6 -o crowds.safetensors",
     "distill data.npz --bytes 4kB --protocol quick --steps 10 --no-check -o bytes.safetensors",
     "prune data.npz --ipc 4 --soft-labels --network mlp --no-check -o pruned.csv",
     "evaluate plain.safetensors data.npz --network vgg --runs 1",
@@ -136,10 +139,14 @@ def device(options: Namespace, scratch: Path) -> None:
         _write_inputs()
         failures = _check_commands(options.device)
         for title, shape, classes, ipc, choices in _STEPS:
+            with patch.object(Replayer, "enabled", True):
+                replayed = _step_times(shape, classes, ipc, options.device, choices)[0]
             seconds, busy = _step_times(shape, classes, ipc, options.device, choices)
             lead = f"{plain / seconds:.1f}x" if choices.get("preset") == "paper" else ""
-            rows.append((title, f"{1000 * seconds:.1f}", lead, f"{busy / seconds:.0%}"))
-    print(table(("One step", "ms", f"Against plain PyTorch's {1000 * plain:.1f} ms", "Device busy"), rows))
+            rows.append((title, f"{1000 * seconds:.1f}", lead, f"{busy / seconds:.0%}", f"{1000 * replayed:.1f}"))
+    print(
+        table(("One step", "ms", f"Against plain PyTorch's {1000 * plain:.1f} ms", "Device busy", "Replayed, ms"), rows)
+    )
     if failures:
         sys.exit(f"{failures} of the commands failed.")
 

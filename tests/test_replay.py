@@ -13,6 +13,11 @@ from boildown.core.replay import Replayer
 from boildown.core.tape import current_tape
 
 
+@pytest.fixture(autouse=True)
+def enabled(monkeypatch):
+    monkeypatch.setattr(Replayer, "enabled", True)
+
+
 class PretendRecorder:
     """Like CUDA's, its graphs use the tensors and choices of their capture, and write into its outputs."""
 

@@ -25,7 +25,7 @@ _HELP = {
         "dsa": "The same, with both sides augmented alike.",
         "dm": "Each class's mean features under random networks should match.",
         "mtt": "Training on the set should retrace training on the real data.",
-        "paint": "Pretrained models should describe each picture as they do a blend of photos. The default for them.",
+        "paint": "Networks should describe each picture as they do a crowd of real ones. For photos and large sets.",
     },
     "selectors": {
         "random": "Any images of each class.",

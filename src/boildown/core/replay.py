@@ -31,7 +31,7 @@ class Replayer:
     `drawn` and `below`, and on what its `key` stands for. Its results last until the next call.
     """
 
-    enabled = True
+    enabled = False  # Until `tests/test_replay.py` has passed on a real GPU.
 
     def __init__(self, learned: Sequence[Tensor] = ()) -> None:
         """The work leaves gradients on `learned`."""

@@ -61,7 +61,10 @@ class CrowdPainter(Painter):
         self._aims = []
         if self._rows().stop <= self.chosen:
             return False
-        wanted = GROWTH * self.chosen or first_ipc(self.task.ipc) * self.task.classes
+        wanted: float = first_ipc(self.task.ipc) * self.task.classes
+        if self.chosen:
+            times = len(self.pictures) / self.chosen
+            wanted = self.chosen * times ** (1 / max(1, round(math.log(times, GROWTH))))
         ends = [self._rows(batch).stop for batch in range(self.batch, self.batches)]
         self._choose(min(ends, key=lambda end: abs(end - wanted)), with_student=self.chosen > 0)
         return True
