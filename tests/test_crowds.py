@@ -13,6 +13,7 @@ from boildown.api.planning import LEAST_PAINTED_IPC, Request
 from boildown.engine.painting import crowd_painter
 from boildown.engine.painting.canvas import SpectralCanvas
 from boildown.engine.painting.crowds import choose_crowds
+from boildown.engine.starts import starts_again
 from boildown.networks.catalogue import build_network
 from boildown.ops.likeness import CROWD
 from boildown.ops.whitening import dct, spectrum_of
@@ -107,10 +108,19 @@ def test_pictures_that_a_short_run_never_reached_are_still_of_their_class(toy):
         (LEAST_PAINTED_IPC, {}, {"protocol": "quick"}, "frepo"),
         (LEAST_PAINTED_IPC, {}, {"private": True}, "frepo"),
         (LEAST_PAINTED_IPC, {}, {"form": "tiles"}, "frepo"),
+        (LEAST_PAINTED_IPC, {}, {"growing": True}, "frepo"),
     ],
 )
 def test_large_plain_sets_are_painted_unless_an_option_needs_frepo(ipc, settings, options, method):
     assert Request.of(ipc, None, settings, **options).checked()[1].name == method
+
+
+def test_compare_and_report_tell_the_truth_about_a_painted_set(toy, hurried, monkeypatch):
+    monkeypatch.setattr("boildown.api.planning.LEAST_PAINTED_IPC", 2)
+    table = boildown.compare(toy, "sizes", ipc=[1, 2], steps=1, runs=1, network="mlp")
+    sets = {cell["method"]: boildown.load(f"sizes/{cell['name']}.safetensors") for cell in table["cells"]}
+    assert {name: small.run.method for name, small in sets.items()} == {"frepo": "frepo", "paint": "paint"}
+    assert starts_again(sets["paint"], toy.train) is None and starts_again(sets["frepo"], toy.train)
 
 
 def pooling_cnn():

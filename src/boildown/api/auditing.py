@@ -106,7 +106,6 @@ def _keep_for_the_report(small: DistilledSet, result: dict[str, Any]) -> list[st
 
 def _pipeline(small: DistilledSet, device: str) -> Callable[[Data, int], DistilledSet]:
     """The run that made a set, for other data and another seed. No name in a file is ever imported."""
-
     if not (run := small.run) or run.needs_own_code:
         raise InputError(
             "LiRA repeats the run that made the set, which it can do only for one run of a built-in method and "

@@ -81,7 +81,6 @@ def choices(
 
 
 def _settings(method: str | type[Method], form: str) -> list[Choice]:
-
     maker, hardware = maker_for(method), Hardware(torch.device("cpu"), True)
     protocol = named(maker.authors_protocol("fast") or "plain", Sizes(3, 10, 10))
     task = Task((3, 32, 32), (5000,) * 10, 10, hardware, protocol, start_images=100)

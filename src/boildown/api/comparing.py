@@ -20,7 +20,7 @@ from boildown.core.errors import InputError, choose, require_whole
 from boildown.core.files import PathLike, claim_output, write_text
 from boildown.core.world import World
 from boildown.data.options import ClassesOption, described
-lazy from boildown.api.planning import maker_for
+lazy from boildown.api.planning import default_maker, maker_for
 lazy from boildown.core.contracts import Method
 lazy from boildown.core.hardware import Hardware
 lazy from boildown.core.protocol import FINETUNE, PROTOCOLS, is_backbone
@@ -28,6 +28,7 @@ lazy from boildown.core.task import NetworkFactory
 lazy from boildown.data.dataset import Data
 lazy from boildown.data.sizes import SizeOption
 lazy from boildown.engine.checkpoint import sole_writer
+lazy from boildown.engine.plan import Choices
 lazy from boildown.evaluation.scores import judge_runs
 lazy from boildown.forms import FORMS
 lazy from boildown.inits import REAL_STARTS
@@ -92,7 +93,7 @@ def compare(
     named = protocol and choose("protocol", "pretrained" if tuned else protocol, {name: name for name in PROTOCOLS})
     authors = implied.pop() if len(implied) == 1 else None
     made_for = protocol_name(False, named, is_backbone(network_name) if network_name else None, authors=authors)
-    methods = {maker_for(one, made_for).name: one for one in given}
+    methods = {None if one is None else maker_for(one).name: one for one in given}
     forms = [choose("form", name, {known: known for known in FORMS}) for name in _several(form, "pixels")]
     seeds = [require_whole("seed", number, 0) for number in _several(seed, 0)]
     source = read_for(made_for, data, size, test)
@@ -102,7 +103,9 @@ def compare(
     with ExitStack() as stack:
         world.lead(lambda: stack.enter_context(sole_writer(folder / "table.json")))
         cells = world.lead(lambda: _earlier(folder))
-        for (name, chosen), stored_as, budget, number in product(methods.items(), forms, sizes, seeds):
+        for (known, chosen), stored_as, budget, number in product(methods.items(), forms, sizes, seeds):
+            choices = Choices(form=stored_as, preset=preset)
+            name = known or default_maker(made_for, budget if unit == "ipc" else None, choices).name
             stored_as = "pixels" if _selects(chosen) else stored_as  # A selector has no form.
             key = re.sub(
                 r"[^-\w]", "_", f"{name}-{stored_as}{f'-{unit}{budget}' if len(sizes) > 1 else ''}-seed{number}"
@@ -135,7 +138,6 @@ def compare(
 
 
 def _selects(method: object) -> bool:
-
     return method in REAL_STARTS
 
 
@@ -207,7 +209,6 @@ def _earlier(folder: Path) -> dict[str, dict[str, Any]]:
 
 
 def _publish(folder: Path, cells: list[dict[str, Any]], terms: dict[str, Any], source: Data) -> dict[str, Any]:
-
     rows = tables.ranked_rows(cells)
     judged = {"outcome": "unclear", "verdict": "Every cell failed."}
     if rows:

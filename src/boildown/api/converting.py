@@ -37,7 +37,6 @@ def convert(
         lr: The learning rate that MTT learned, which its files leave out.
         experiment: Which of a DatasetCondensation file's repeats to take.
     """
-
     path = None if output is None else claim_output(output, overwrite, ".safetensors")
     if lr is not None and not lr > 0:
         raise InputError(f"lr must be positive, not {lr!r}.")

@@ -220,7 +220,6 @@ class _Output(ExitStack):
 
 
 def _was_read(data: Any) -> bool:
-
     return isinstance(data, Data)
 
 
@@ -232,7 +231,6 @@ def _say_what_was_read(real: Data, given: Any, asked: int | None, ipc: int | Non
 
 
 def _loss_curve(plan: Plan[Any], folder: PathLike) -> AbstractContextManager[object]:
-
     if "steps" not in plan.settings.values():
         raise InputError(f"{plan.maker.name} takes no steps, so it has no loss to plot. Leave --tensorboard out.")
     return to_tensorboard(folder) if plan.task.hardware.world.leads else nullcontext()
@@ -258,7 +256,6 @@ def _summary(outcome: Outcome, path: Path | None, grid: str | None, seconds: flo
 
 
 def _checked(outcome: Outcome, plan: Plan[Any], real: Data | None) -> dict[str, Any] | None:
-
     if plan.choices.memory:
         log.info("There is no check, as the earlier classes' data is not at hand. Use evaluate.")
         return None
@@ -269,7 +266,6 @@ def _checked(outcome: Outcome, plan: Plan[Any], real: Data | None) -> dict[str, 
 
 def save_with_grid(small: DistilledSet, path: Path, overwrite: bool) -> str:
     """The set comes last, so that a run which looks finished has its picture too. Returns the picture's path."""
-
     with checkpoint.resumable():
         grid = write_grid(small.grid(), path)
         small.save(path, overwrite=overwrite)

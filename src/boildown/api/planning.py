@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -42,10 +43,18 @@ MAX_BUDGET_VALUES = 1 << 30
 MethodOption = str | type[Method] | None
 
 
-def maker_for(method: MethodOption, protocol: str = "plain") -> Maker[Any]:
-    """The one place where a way of making a set is chosen. By default, pretrained models get painted pictures."""
-    if method is None:
-        method = "paint" if protocol == "pretrained" else "frepo"
+def default_maker(protocol: str, ipc: int | None, choices: Choices) -> Maker[Any]:
+    """FRePo is best at a few small images a class, and then stalls. It also takes what painting cannot act on."""
+    if protocol == "plain" and (ipc or 0) >= LEAST_PAINTED_IPC and not choices.growing:
+        with suppress(InputError):
+            Painting().check(choices, protocol)
+            return Painting()
+    return maker_for("paint" if protocol == "pretrained" else "frepo")
+
+
+def maker_for(method: MethodOption) -> Maker[Any]:
+    """The one place where a way of making a set is found. None stands for FRePo."""
+    method = "frepo" if method is None else method
     if isinstance(method, str) and ":" not in method:
         makers: dict[str, Maker[Any]] = {name: Distilling(name, found) for name, found in METHODS.items()}
         return choose(
@@ -105,7 +114,7 @@ class Request:
     def checked(self) -> tuple[str, Maker[Any]]:
         """The protocol's name, and the maker, which has accepted the choices."""
         name = self._protocol_name()
-        maker = self.maker or (Painting() if self._suits_painting(name) else maker_for(None, name))
+        maker = self.maker or default_maker(name, self.ipc, self.choices)
         maker.check(self.choices, name)
         return name, maker
 
@@ -168,16 +177,6 @@ class Request:
         if choices.network and not task.protocol.backbone:  # A maker may not build it, and a mistake should show now.
             untrained_model(task.protocol, task.shape, task.classes, task.hardware, Generator(), task.factories)
         return maker.plan(task, choices, data, budget)
-
-    def _suits_painting(self, protocol: str) -> bool:
-        """FRePo is better at a few images a class, and then stalls. It also takes what painting cannot act on."""
-        if protocol != "plain" or (self.ipc or 0) < LEAST_PAINTED_IPC:
-            return False
-        try:
-            Painting().check(self.choices, protocol)
-        except InputError:
-            return False
-        return True
 
     def _protocol_name(self) -> str:
         memory, network = self.choices.memory, self.choices.network

@@ -138,7 +138,6 @@ def _searched(
     plan: Plan[Any], data: Data, keep: float | None, deadline: float, output: Path | None
 ) -> tuple[Pruning, Teacher]:
     """The picks count in the training split."""
-
     task, train = plan.task, data.train
     identity = plan.record().options() | {"keep": keep, "network": task.protocol.recipe.network}
     identity |= {"time": plan.choices.seconds, "data": train.fingerprint, "size": list(data.shape)}
@@ -161,7 +160,6 @@ def _searched(
 
 
 def _as_set(plan: Plan[Any], data: Data, pruning: Pruning, teacher: Teacher, keep: float | None) -> DistilledSet:
-
     ending = Ending(plan, Source(data, monotonic()), teacher if plan.choices.soft_labels else None)
     small, _ = ending.finish(draft_of(weighted(pruning.picks, data.train), data.train, plan.task), 0)
     kept = {key: small.made_with[key] for key in ("protocol", "seed", "source_bytes")}

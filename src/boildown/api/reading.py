@@ -45,7 +45,6 @@ def read(
 
 def read_for(protocol: str | None, data: Any, size: SizeOption, test: Any) -> Data:
     """Pretrained models get photos at their own size."""
-
     return Data(open_source(data, parse_size(size), test, photo_size=photo_size(protocol or "plain")))
 
 
@@ -56,7 +55,6 @@ def load(path: PathLike, *, transform: Callable[[Image], Any] | None = None) -> 
     Args:
         transform: Applied to each item's image, which it gets as an 8-bit picture, as in torchvision's datasets.
     """
-
     small = DistilledSet.load(path)
     small.transform = transform
     return small
@@ -119,7 +117,6 @@ def _inspected_set(source: Any) -> dict[str, Any] | None:
 
 
 def _of_set(small: DistilledSet, file_bytes: int) -> dict[str, Any]:
-
     counts = small.labels.bincount(minlength=len(small.classes)).tolist()
     return {
         **small.made_with,

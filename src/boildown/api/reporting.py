@@ -80,7 +80,6 @@ def report(
 
 
 def _by_size(small: DistilledSet, data: Data, network: Any, seed: int, device: str, ceiling: bool) -> dict[str, Any]:
-
     names, factories = resolve_networks(network)
     protocol = small.protocol.with_network(names[0], named("plain", small.sizes)) if names else small.protocol
     scores = SizeScores(data, protocol, Hardware.detect(device), seed, factories)

@@ -33,7 +33,6 @@ def select(
         bandwidth: Of the Gaussian kernel. It makes `herding` kernel herding; `ntk-coreset` uses the median
             distance without it.
     """
-
     selector, count = choose("selector", method, SELECTORS), require_whole("count", count, 1)
     if bandwidth is not None:
         if method not in ("herding", "ntk-coreset") or not bandwidth > 0:
@@ -58,14 +57,12 @@ def select(
 
 def _on_cpu(labels: Any) -> Any:
     """NumPy cannot read a tensor on a GPU, nor a list of them."""
-
     if isinstance(labels, list | tuple):
         return [_on_cpu(label) for label in labels]
     return labels.tolist() if isinstance(labels, torch.Tensor) else labels
 
 
 def _matrix(features: Any) -> Tensor:
-
     problem = InputError("features must be a matrix of numbers that is not empty and holds no NaN or infinity.")
     try:
         rows = (

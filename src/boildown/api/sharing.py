@@ -23,7 +23,6 @@ def export(set: DistilledSet | PathLike, out: PathLike, *, overwrite: bool = Fal
 
     Returns the path, and under "dropped" what that format could not hold.
     """
-
     small, path = as_set(set), claim_output(out, overwrite)
     suffix, extra = "" if path.is_dir() else path.suffix.lower(), {}
     if suffix == ".npz":
@@ -47,7 +46,6 @@ def merge(
     overwrite: bool = False,
 ) -> DistilledSet:
     """Join sets of one shape and scale, matching classes by name. They may be given one by one or as a list."""
-
     given = [one for item in sets for one in ([item] if isinstance(item, DistilledSet | str | os.PathLike) else item)]
     if len(given) < 2:
         raise InputError(f"merge needs at least two sets, but got {len(given)}. Name another.")

@@ -194,7 +194,7 @@ def starts_again(small: DistilledSet, split: Split) -> list[Tensor] | None:
     The file does not hold them. Reports get shared, so those that copy a training image are left out, and so are
     all of a class with too few pictures to hide in.
     """
-    if not (small.run and small.run.method not in REAL_STARTS and (starts := _as_before(small, split))):
+    if not (small.run and small.run.method not in (*REAL_STARTS, "paint") and (starts := _as_before(small, split))):
         return None
     images = starts.images(small.run.init, small.run.starts).chunk(len(small.classes))
     exposed = set(split.classes_with_fewer(CROWD))

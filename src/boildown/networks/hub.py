@@ -74,14 +74,12 @@ def load(source: str, classes: int | None = None) -> Loaded:
 
 
 def _file(source: str, name: str) -> Path:
-
     if (path := cached_file(source, name)) is None:
         raise OSError(f"it has no {name}")
     return Path(path)
 
 
 def _model(source: str, classes: int | None) -> tuple[Any, set[str]]:
-
     kind: Any = AutoModel
     options = {"trust_remote_code": False, "use_safetensors": True, "dtype": torch.float32}
     if classes is not None:
@@ -92,7 +90,6 @@ def _model(source: str, classes: int | None) -> tuple[Any, set[str]]:
 
 
 def _classifiers_config(source: str, classes: int) -> Any:
-
     config = AutoConfig.from_pretrained(source, trust_remote_code=False)
     if type(config) not in MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING:
         raise Unavailable(
@@ -104,7 +101,6 @@ def _classifiers_config(source: str, classes: int) -> Any:
 
 
 def _write(processor: Any, model: Any, folder: Path, classes: Sequence[str]) -> None:
-
     model.config.id2label = dict(enumerate(classes))
     model.config.label2id = {name: number for number, name in enumerate(classes)}
     with _quietly(transformers.logging):
@@ -113,7 +109,6 @@ def _write(processor: Any, model: Any, folder: Path, classes: Sequence[str]) -> 
 
 
 def _processor(source: str) -> Any:
-
     return AutoImageProcessor.from_pretrained(source, trust_remote_code=False)
 
 

@@ -150,7 +150,6 @@ def card_path(path: Path) -> Path:
 
 
 def write_parquet(small: DistilledSet, path: Path) -> list[str]:
-
     features = {"image": {"_type": "Image"}, "label": {"_type": "ClassLabel", "names": small.classes}}
     # datasets ignores the features of a column unless its Arrow type is exactly this.
     image_type = pa.struct([("bytes", pa.binary()), ("path", pa.string())])

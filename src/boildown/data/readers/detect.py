@@ -130,7 +130,6 @@ def _check_training(listing: Listing, layout: Layout) -> None:
 
 
 def _read_parquet(listing: Listing) -> Layout | None:
-
     return read_parquet(listing)
 
 

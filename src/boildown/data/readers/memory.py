@@ -25,7 +25,6 @@ _BLOCK = 16  # Few, as these pictures arrive decoded and may be huge.
 
 
 def read_digits() -> Layout:
-
     digits = load_digits()
     return Layout("digits", {"train": array_blocks(digits.images / 16, digits.target)})
 
