@@ -3,7 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from samples import class_folders, patterns, rng
+from samples import class_folders, patterns, rng, task
 
 import boildown
 from boildown.api.planning import Request
@@ -11,6 +11,7 @@ from boildown.apps.continual import class_stages, follow_order, only
 from boildown.core.hardware import Hardware
 from boildown.evaluation import scoring
 from boildown.evaluation.scoring import Scorer
+from boildown.methods.frepo import FRePo, FRePoSettings
 
 SHORT = {"ipc": 2, "steps": 10, "check": False}
 
@@ -30,6 +31,13 @@ def test_only_stages_of_few_classes_hold_the_memory_in_the_kernel():
     request = Request.of(1, "frepo", {}, protocol="quick", growing=True)
     few, many = (request.plan(boildown.read(patterns([5] * count))).settings for count in (9, 10))
     assert few.joint and not many.joint and few.label_lr == many.label_lr == 0
+
+
+def test_the_anchor_by_hand():
+    features, support = torch.tensor([[0.0], [2], [4], [6]]), torch.tensor([[1.0], [5], [4.5], [6]])
+    method = FRePo(FRePoSettings(width=2), task(classes=2))
+    distances = method._to_nearest(features, torch.tensor([0, 0, 1, 2]), support, torch.tensor([0, 1, 0, 2]))
+    assert distances.tolist() == pytest.approx([1 / 5, 1 / 5, 1 / 5, 0])
 
 
 @pytest.mark.parametrize(

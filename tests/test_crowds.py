@@ -112,7 +112,8 @@ def test_pictures_that_a_short_run_never_reached_are_still_of_their_class(toy):
     ],
 )
 def test_large_plain_sets_are_painted_unless_an_option_needs_frepo(ipc, settings, options, method):
-    assert Request.of(ipc, None, settings, **options).checked()[1].name == method
+    assert Request.of(ipc, None, settings, **options).checked(colour=True)[1].name == method
+    assert Request.of(ipc, None, settings, **options).checked(colour=False)[1].name == "frepo"
 
 
 def test_compare_and_report_tell_the_truth_about_a_painted_set(toy, hurried, monkeypatch):

@@ -136,7 +136,7 @@ def distill(
         epsilon: Make the set (epsilon, delta)-differentially private. Every such run spends this much again.
         time: Seconds, or text such as "5m", for everything up to the saved file.
         steps: A fixed length instead, which makes the run repeatable.
-        method: By default `frepo`, or `paint` for pretrained models and for a plain set of 40 or more a class.
+        method: By default `frepo`, or `paint` for pretrained models and for a plain colour set of 40 or more a class.
         protocol: The training that the set is made for. By default `plain`, which is an ordinary loop on 8-bit files,
             or `pretrained` for photos larger than 128 px. Other methods than frepo, and the paper preset, default to
             their authors'.

@@ -64,7 +64,7 @@ MethodName = Annotated[
     str | None,
     Option(
         help=f"frepo, kip, rfad, dc, dsa, dm, mtt, paint; a selector ({_SELECTORS}); or file.py:Class.",
-        show_default="frepo, or paint for photos and large plain sets",
+        show_default="frepo, or paint for photos and large colour sets",
     ),
 ]
 SoftLabels = Annotated[bool, Option("--soft-labels", help="Give each image a fixed row of a teacher's probabilities.")]

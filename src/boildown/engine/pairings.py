@@ -13,6 +13,11 @@ _FREPO_IN_BYTES = {"image_lr": 0.05, "label_lr": 0.015, "class_means": 1.0, "len
 _FREPO_IN_BYTES |= {"flip": False, "augment_share": 0.8, "pool_size": 2, "lifetime": 200, "pool_batch": 64}
 # Cross-entropy would chase the hard cases, which a surrogate invents.
 _FREPO_IN_PRIVATE = {"platt": False, "real_batch": 512}
+# A close fit to a few classes says little against later ones.
+_FEW_CLASSES = {"image_lr": 0.03, "label_lr": 0.0, "decay": 0.0, "ridge": 0.01, "leniency": 0.0, "coarse_heads": 0.0}
+_FEW_CLASSES |= {"flip": False, "keep_plain": False, "augment_share": 1.0}
+_FEW_CLASSES |= {"lifetime": 100, "pool_every": 2, "pool_batch": 100}
+_FEW_IN_COLOUR = {"image_lr": 0.022, "lifetime": 60, "pool_every": 3}
 
 
 def paired_with_form(method: str, choices: Choices) -> dict[str, Any]:
@@ -38,10 +43,17 @@ def _for_frepo(recipe: FRePoSettings, choices: Choices, task: Task) -> dict[str,
     if learned and task.colour and choices.bytes and choices.form == "pixels" and not protocol.recipe.steps_by_size:
         changes |= _FREPO_IN_BYTES
     if choices.growing:
-        changes["joint"] = task.classes < _SELF_SUFFICIENT_CLASSES
-        if changes["joint"]:  # So few classes are soon told apart.
-            changes["steps"] = recipe.steps * min(task.examples + 30, 200) // 200
-            changes |= {"real_batch": min(32 * task.classes, recipe.real_batch), "platt": False}
-        if learned:  # Images must also look like their class, and the label scales of separate stages would not agree.
-            changes |= {"class_means": 1.0, "label_lr": 0.0}
+        changes |= _for_growing(recipe, task)
     return changes
+
+
+def _for_growing(recipe: FRePoSettings, task: Task) -> dict[str, Any]:
+    """Images must also look like their class, and the label scales of separate stages would not agree."""
+    learned = not task.protocol.hard_labels
+    if task.classes >= _SELF_SUFFICIENT_CLASSES:
+        return {"joint": False} | ({"class_means": 1.0, "label_lr": 0.0} if learned else {})
+    steps = recipe.steps * min(task.examples + 30, 200) // 200  # So few classes are soon told apart.
+    changes = {"steps": steps, "real_batch": min(32 * task.classes, recipe.real_batch), "platt": False}
+    if not learned:
+        return changes
+    return changes | _FEW_CLASSES | (_FEW_IN_COLOUR if task.colour else {}) | {"anchor": min(1, 2 / task.classes)}

@@ -15,7 +15,7 @@ from boildown.core.task import Batch, Loss, Task
 from boildown.methods import frepo_presets
 from boildown.methods.frepo_presets import FRePoSettings
 from boildown.ops.augment import augment_variously
-from boildown.ops.clustering import to_class_means
+from boildown.ops.clustering import squared_distances, to_class_means
 from boildown.ops.ridge import half_squared_errors, label_margin, lenient, platt_errors, ridge_weights
 from boildown.ops.sharding import Sharing
 from boildown.training.pool import ModelPool
@@ -69,6 +69,8 @@ class FRePo(Method):
             distances += settings.class_means * self._to_means(features, real.label, support, rows.label)
         for theirs, ours in zip(their_moments, our_moments, strict=True):
             distances += settings.moments / len(our_moments) * self._to_means(theirs, real.label, ours, rows.label)
+        if settings.anchor:
+            distances += settings.anchor * self._to_nearest(features, real.label, support, synthetic.label)
         errors = errors + distances.where(real.label < self.task.classes, 0)  # A memory's classes cannot move.
         return Loss((real.weight * errors).mean() - label_margin(synthetic.target), errors.detach())
 
@@ -99,7 +101,7 @@ class FRePo(Method):
         """Augmented copies of the set, as networks will see it. Any that are left as they are come first."""
         settings, copies = self.settings, self._copies(len(synthetic))
         images = synthetic.x.repeat(copies, 1, 1, 1)
-        plain = len(synthetic) if settings.keep_plain else 0
+        plain = len(synthetic) if settings.keep_plain or settings.anchor else 0
         varied = augment_variously(images[plain:], settings.augment, self.task.mirror, rng, settings.augment_share)
         images = torch.cat([images[:plain], varied])
         if settings.flip:
@@ -119,3 +121,8 @@ class FRePo(Method):
         Its mean over a class differs by a constant from the distance between the two means.
         """
         return to_class_means(real, labels, ours, our_labels, self.task.outputs) / self.sharing.variance(real)
+
+    def _to_nearest(self, real: Tensor, labels: Tensor, ours: Tensor, our_labels: Tensor) -> Tensor:
+        """The same for the nearest image of its class, among the first rows of `ours`."""
+        distances = squared_distances(real, ours[: len(our_labels)]).where(labels[:, None] == our_labels, torch.inf)
+        return distances.amin(1) / self.sharing.variance(real)

@@ -27,6 +27,7 @@ class FRePoSettings(MethodSettings):
     coarse_heads: float = setting(0.0, "Weight of further heads, on ever more pooled features.", at_least=0)
     class_means: float = setting(0.0, "Weight of the gap between each class's real and set features.", at_least=0)
     moments: float = setting(0.0, "Weight of that gap in the mean and size of each block's channels.", at_least=0)
+    anchor: float = setting(0.0, "Weight of each real example's distance to its class's nearest image.", at_least=0)
     pool_size: int = setting(4, "Networks in the pool; each step uses one.", at_least=1)
     lifetime: int = setting(100, "Updates that a network gets before it is replaced.", at_least=0)
     pool_lr: float = setting(1e-3, "Adam's rate for pool networks.", at_least=0)
