@@ -4,6 +4,7 @@ import pytest
 from learning import assert_learns, from_noise
 
 import boildown
+from boildown.api.assessing import Assessment
 from boildown.core.protocol import PROTOCOLS
 from boildown.forms import FORMS
 from boildown.methods import METHODS
@@ -31,7 +32,8 @@ def test_every_protocol_gets_a_set_that_trains_its_networks(protocol):
     assert_learns(protocol=protocol)
 
 
-def test_default_settings_beat_their_own_start_and_real_images():
+def test_default_settings_beat_their_own_start_and_real_images(monkeypatch):
+    monkeypatch.setattr(Assessment, "_more_could_settle", lambda *_: False)  # The verdict is not looked at.
     digits = boildown.read("digits")
     start, small = (boildown.distill(digits, ipc=1, steps=steps, check=False) for steps in (0, 300))
     before = boildown.evaluate(start, digits, network="cnn", runs=1, baseline=False)["overall"]

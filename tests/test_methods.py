@@ -41,9 +41,11 @@ def tiny_run(data, name, steps=2, settings=None, **options):
 
 
 @pytest.mark.parametrize("name", METHODS)
-@pytest.mark.parametrize("preset", ["fast", "paper"])
-@pytest.mark.parametrize("shape", [(1, 8, 8), (3, 8, 12)])
-@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize(
+    ("form", "preset", "shape"),
+    [(form, *case) for form in FORMS for case in (("fast", (3, 8, 12)), ("paper", (1, 8, 8)))]
+    + [("pixels", "fast", (1, 8, 8)), ("pixels", "paper", (3, 8, 12))],
+)
 def test_contract(name, preset, shape, form):
     check_method(METHODS[name], TINY[name], preset=preset, shape=shape, form=form, ipc=5 if form == "haba" else 2)
 

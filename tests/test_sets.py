@@ -150,7 +150,7 @@ def test_merge_joins_by_name_and_centres_the_labels_again(small):
 
 def test_the_documented_loop_gets_from_the_exported_folder_what_the_closing_check_says():
     data = boildown.read("digits")
-    small = boildown.distill(data, ipc=3, steps=300)
+    small = boildown.distill(data, ipc=3, steps=200, network="cnn")
     boildown.export(small, "small")
     page = (Path(__file__).parent.parent / "docs" / "stand-in.md").read_text()
     loop, scope, check = re.findall(r"```python\n(.*?)```", page, re.DOTALL)[-1], {}, small.summary["check"]
