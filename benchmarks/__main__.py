@@ -7,6 +7,7 @@ from benchmarks import (
     audits,
     device,
     evaluation,
+    folding,
     forms,
     lookalikes,
     methods,
@@ -27,6 +28,7 @@ BENCHMARKS = ordinary.BENCHMARKS | verdicts.BENCHMARKS | reading.BENCHMARKS | me
 BENCHMARKS |= forms.BENCHMARKS | evaluation.BENCHMARKS | applications.BENCHMARKS | scale.BENCHMARKS
 BENCHMARKS |= step.BENCHMARKS | race.BENCHMARKS | lookalikes.BENCHMARKS | audits.BENCHMARKS | photos.BENCHMARKS
 BENCHMARKS |= private.BENCHMARKS | device.BENCHMARKS | pruning.BENCHMARKS | training.BENCHMARKS
+BENCHMARKS |= folding.BENCHMARKS
 
 parser = argparse.ArgumentParser(
     prog="python -m benchmarks",

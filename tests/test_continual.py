@@ -79,9 +79,9 @@ def test_one_new_class_from_a_folder_and_a_class_that_returns(command, small):
     small.save("old.safetensors")
     class_folders("new", ["cat"], each=20)
     command("distill", "new", "--memory", "old.safetensors", "--ipc", 1, "--steps", 2, "-o", "more.safetensors")
-    assert boildown.inspect("more.safetensors")["per_class"] == {"0": 2, "1": 2, "2": 2, "cat": 1}
+    assert boildown.inspect("more.safetensors")["per_class"] == {"0": 1, "1": 1, "2": 1, "cat": 1}
     again = boildown.distill(patterns([20, 20], seed=3), memory=small, **SHORT)
-    assert again.labels.bincount().tolist() == [4, 4, 2]
+    assert again.labels.bincount().tolist() == [2, 2, 2]
     with pytest.raises(boildown.InputError, match="channels"):
         boildown.distill(patterns([20, 20], (8, 8)), memory=small, **SHORT)
 

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, nullcontext
+from dataclasses import replace
 from pathlib import Path
 from time import monotonic
 from typing import Any, Literal, TypedDict, Unpack, overload
@@ -21,6 +22,7 @@ from boildown.data.sizes import SizeOption, parse_size
 lazy from boildown.api.checking import check_outcome, refuse_copied_test
 lazy from boildown.api.planning import Request
 lazy from boildown.api.private import PrivateRun
+lazy from boildown.api.resizing import classes_to_resize, resized
 lazy from boildown.core.contracts import Method
 lazy from boildown.core.task import NetworkFactory
 lazy from boildown.data.dataset import Data
@@ -142,8 +144,9 @@ def distill(
             their authors'.
         network: A network to make it for, in place of the protocol's own.
         set: Settings of the method and form, as a dict or as "KEY=VALUE" strings. They override `config`.
-        memory: A set of earlier classes. The result holds those and the data's, and needs none of the old data.
-        growing: Make a set that more classes will join. `memory` implies it.
+        memory: An earlier set, whose data is not needed. The result has `ipc` images, by default as many as it has,
+            for each of its classes and the data's.
+        growing: Make a set that more classes will join. A `memory` with other classes than the data implies it.
         flip: Whether training mirrors the images. By default it does if every class looks the same in a mirror.
         soft_labels: Give each image one fixed row of a teacher's probabilities.
         dry_run: Make nothing, and return a dict that predicts time, memory and disk.
@@ -153,7 +156,7 @@ def distill(
     started = monotonic()
     data = described(data, label_column, group_column, split_column, classes)
     (ipc, bytes), guarantee = parse_budget(ipc, bytes), parse_guarantee(epsilon, delta, _DELTA)
-    if guarantee and ipc is None:  # Class sizes are private.
+    if guarantee and ipc is None and memory is None:  # Class sizes are private.
         ipc = DEFAULT_IPC
     settings = gather_overrides(config, set, steps=steps, init=init, sampler=sampler, network=network)
     options: dict[str, Any] = {"seed": require_whole("seed", seed, 0), "device": device, "protocol": protocol}
@@ -170,7 +173,7 @@ def distill(
         request, real = private.read(request, data, wanted, test) if private else request.read(data, wanted, test)
         out.claim(request.ipc)
         if real:
-            _say_what_was_read(real, data, ipc, request.ipc)
+            _say_what_was_read(real, data, ipc, request)
         if real and check and not earlier:
             refuse_copied_test(real)
         if private:
@@ -179,14 +182,16 @@ def distill(
             assert real
             source = Source(real, started)
 
-        plan = request.plan(source.data)
+        counts = source.origin and source.origin.counts
+        plan = request.with_past(source.data, counts or source.data.corpus.counts("train")).plan(source.data)
+        _say_what_is_folded(plan)
         how = plan.task.protocol.name, plan.maker.name, plan.task.hardware.describe()
         log.info("Making a set for the %s protocol with %s, on %s.", *how)
         if dry_run:
             return shown(DryRun, rehearse(plan, source, out.path))
         if tensorboard is not None:
             out.enter_context(_loss_curve(plan, tensorboard))
-        outcome = run(plan, source, out.path)
+        outcome = _run_to_size(plan, source, out.path)
         summary = _summary(outcome, out.path, out.save(outcome.small), monotonic() - started)
         found = _checked(outcome, plan, real) if check else None
 
@@ -223,11 +228,35 @@ def _was_read(data: Any) -> bool:
     return isinstance(data, Data)
 
 
-def _say_what_was_read(real: Data, given: Any, asked: int | None, ipc: int | None) -> None:
+def _say_what_was_read(real: Data, given: Any, asked: int | None, request: Request) -> None:
     if not _was_read(given):
         log.info("Read %s.", real.describe())
-    if asked is None and ipc != DEFAULT_IPC:
-        log.info("The classes are small, so each gets %d. --ipc sets another number of images.", ipc)
+    if request.choices.memory is None and asked is None and request.ipc != DEFAULT_IPC:
+        log.info("The classes are small, so each gets %d. --ipc sets another number of images.", request.ipc)
+
+
+def _say_what_is_folded(plan: Plan[Any]) -> None:
+    if past := plan.choices.past:
+        shares = past.shares[past.counts > 0]
+        log.info(
+            "The memory has %d of these classes, and stands for %.0f%% of their real images.",
+            len(shares),
+            100 * float(shares.mean()),
+        )
+
+
+def _run_to_size(plan: Plan[Any], source: Source, output: Path | None) -> Outcome:
+    """The run leaves alone the classes that only a memory has. If theirs is another size, they follow it."""
+    memory, task, seconds = plan.choices.memory, plan.task, plan.choices.seconds
+    if not memory or plan.budget or set(classes_to_resize(memory, task.ipc)) <= set(source.data.classes):
+        return run(plan, source, output)
+    outcome = run(plan, source._replace(time_share=source.time_share / 2), output)
+    left = seconds and max(1e-3, source.started + source.time_share * seconds - monotonic())
+    steps, device = plan.choices.settings.get("steps"), str(task.hardware.device)
+    return replace(
+        outcome,
+        small=resized([outcome.small], task.ipc, steps, task.factories, seconds=left, seed=task.seed, device=device),
+    )
 
 
 def _loss_curve(plan: Plan[Any], folder: PathLike) -> AbstractContextManager[object]:
@@ -257,7 +286,7 @@ def _summary(outcome: Outcome, path: Path | None, grid: str | None, seconds: flo
 
 def _checked(outcome: Outcome, plan: Plan[Any], real: Data | None) -> dict[str, Any] | None:
     if plan.choices.memory:
-        log.info("There is no check, as the earlier classes' data is not at hand. Use evaluate.")
+        log.info("There is no check, as the memory's data is not at hand. Use evaluate.")
         return None
     if real and plan.choices.private:
         real = PrivateRun.for_check(real)

@@ -1,7 +1,7 @@
 """From options and data to a plan: first the protocol, then the maker, then its settings."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,6 +13,7 @@ from boildown.api.protocols import default_ipc, photo_size, protocol_name
 from boildown.core.contracts import Method
 from boildown.core.errors import InputError, choose
 from boildown.core.hardware import Hardware
+from boildown.core.past import Past
 from boildown.core.plugins import import_object
 from boildown.core.protocol import BACKBONES, PROTOCOLS, Protocol, Sizes, is_backbone, named, pretrained
 from boildown.core.task import NetworkFactory, Task
@@ -23,7 +24,7 @@ from boildown.data.source import open_source
 from boildown.data.units import open_private
 from boildown.engine.budget import Budget
 from boildown.engine.distilling import Distilling
-from boildown.engine.memory import as_in_memory
+from boildown.engine.memory import as_in_memory, past_of
 from boildown.engine.painting.maker import Painting
 from boildown.engine.plan import Choices, Maker, Plan
 from boildown.engine.selecting import Selecting
@@ -48,7 +49,8 @@ def default_maker(protocol: str, ipc: int | None, colour: bool, choices: Choices
 
     Painted grey sets were measured to be no better than random images.
     """
-    if protocol == "plain" and colour and (ipc or 0) >= LEAST_PAINTED_IPC and not choices.growing:
+    alone = choices.past and choices.past.is_alone
+    if protocol == "plain" and colour and (ipc or 0) >= LEAST_PAINTED_IPC and not (choices.growing or alone):
         with suppress(InputError):
             Painting().check(choices, protocol)
             return Painting()
@@ -80,6 +82,7 @@ class Request:
     factories: dict[str, NetworkFactory]
     seed: int
     hardware: Hardware
+    growing: bool = False  # Whether the user said so.
     photos: bool = False
     backbones: str = BACKBONES  # Those of the default models that can be had.
 
@@ -104,7 +107,7 @@ class Request:
         if choices.seconds is not None and "steps" in settings:
             raise InputError("--time and --steps both set the length of the run. Give one of them.")
         hardware = Hardware.detect(device, str(settings.get("precision", "auto")).strip())
-        request = Request(ipc, maker, protocol, choices, factories, seed, hardware)
+        request = Request(ipc, maker, protocol, choices, factories, seed, hardware, options.get("growing", False))
         try:
             request.checked()
         except InputError as refusal:
@@ -146,11 +149,27 @@ class Request:
                 log.warning("No pretrained model can be had, so the set is made for the plain protocol.")
                 request, corpus = self, at(size, None)
         if self.ipc is None:
-            request = replace(request, ipc=default_ipc(corpus.counts("train")))
+            request = replace(request, ipc=memory.sizes.ipc if memory else default_ipc(corpus.counts("train")))
         source = as_in_memory(corpus, memory) if memory else Data(corpus)
         if len(set(world.gather(source.train.fingerprint))) > 1:
             raise InputError("The processes read different data. Give every machine the same copy of it.")
         return request, source
+
+    def with_past(self, data: Data, counts: Sequence[int]) -> Request:
+        """Settle what a memory is to the data, which has `counts` real images."""
+        memory = self.choices.memory
+        if memory is None:
+            return self
+        shared = set(data.classes) & set(memory.classes)
+        return self.beside(data, past_of([memory], data.classes, counts, self.ipc or DEFAULT_IPC) if shared else None)
+
+    def beside(self, data: Data, past: Past | None) -> Request:
+        """The set grows unless the data has just the classes of a memory that does not."""
+        memory = self.choices.memory
+        assert memory is not None
+        growing = self.growing or set(data.classes) != set(memory.classes)
+        growing = growing or any(part.get("growing") for part in memory.parts)
+        return replace(self, choices=replace(self.choices, past=past, growing=growing))
 
     def task(self, data: Data) -> Task:
         ipc, counts = self.ipc or DEFAULT_IPC, tuple(data.corpus.counts("train"))
@@ -209,7 +228,9 @@ class Request:
             raise InputError(f"Sets for {name} have learned labels already. Leave --soft-labels or --protocol out.")
         if choices.flip is not None and protocol.recipe.augment == "none" and name != "pretrained":
             raise InputError(f"{name} never augments, so it cannot mirror. Leave --flip and --no-flip out.")
-        flip = choices.flip if choices.flip is not None else protocol.recipe.flip and is_mirror_safe(data.train)
+        flip = choices.flip
+        if flip is None:
+            flip = protocol.recipe.flip and (bool(choices.past and choices.past.is_alone) or is_mirror_safe(data.train))
         if choices.soft_labels:  # They are added at the end. Until then, each image has its class.
             protocol = replace(protocol.changed(loss="ce"), hard_labels=True)
         return protocol.changed(flip=flip)

@@ -126,7 +126,7 @@ class PrivateRun:
             release = releases.of_images(curator, task.shape, task.hardware.device, effort.passes)
         length = releases.noise_length(task.shape, describers)
         advise(release["counts"].tolist(), real.classes, unit, self.epsilon, self.delta, length)
-        origin = Origin.anonymous(real)
+        origin = Origin.anonymous(real, release["counts"].tolist())
         keep(_receipt(origin, real), np.zeros(0))
         return Released(real.classes, list(real.shape), unit, models, asdict(origin), release)
 

@@ -5,10 +5,13 @@ import os
 lazy from collections.abc import Sequence
 
 from boildown.api import results
+from boildown.api.options import parse_time
 from boildown.core.display import public
-from boildown.core.errors import InputError
+from boildown.core.errors import InputError, require_whole
 from boildown.core.files import PathLike, claim_output
 from boildown.core.guarantee import REAL_IMAGES
+lazy from boildown.api.resizing import resized
+lazy from boildown.networks.catalogue import resolve_network
 lazy from boildown.sets import exports
 lazy from boildown.sets.distilled import DistilledSet, as_set
 lazy from boildown.sets.merging import merge_sets, warn_of_losses
@@ -43,14 +46,40 @@ def export(set: DistilledSet | PathLike, out: PathLike, *, overwrite: bool = Fal
 def merge(
     *sets: DistilledSet | PathLike | Sequence[DistilledSet | PathLike],
     output: PathLike | None = None,
+    ipc: int | None = None,
+    time: float | str | None = None,
+    steps: int | None = None,
+    network: str | None = None,
+    seed: int = 0,
+    device: str = "auto",
     overwrite: bool = False,
 ) -> DistilledSet:
-    """Join sets of one shape and scale, matching classes by name. They may be given one by one or as a list."""
+    """Join sets of one shape and scale, matching classes by name. They may be given one by one or as a list.
+
+    Args:
+        ipc: End with this many images for each class, in which the sets count by the real images behind them. One
+            set is then enough.
+        time: For making those images, as is `steps`.
+        network: Pictures that were painted with a model's folder need it again, as hf:FOLDER.
+    """
     given = [one for item in sets for one in ([item] if isinstance(item, DistilledSet | str | os.PathLike) else item)]
-    if len(given) < 2:
-        raise InputError(f"merge needs at least two sets, but got {len(given)}. Name another.")
+    if len(given) < (2 if ipc is None else 1):
+        raise InputError(f"merge needs at least two sets, or one and --ipc, but got {len(given)}. Name another.")
+    if ipc is None and (time, steps, network) != (None, None, None):
+        raise InputError(
+            "Without --ipc no image changes, so merge has no use for --time, --steps or --network. Add --ipc."
+        )
+    ipc, seconds = None if ipc is None else require_whole("ipc", ipc, 1), parse_time(time)
+    path = None if output is None else claim_output(output, overwrite, ".safetensors")
     merged = merge_sets(parts := [as_set(one) for one in given])
     warn_of_losses(merged, parts)
-    if output is not None:
-        merged.save(claim_output(output, overwrite, ".safetensors"))
+    if ipc is not None:
+        name, factories = (None, {}) if network is None else resolve_network(network)
+        if name not in (None, made_for := merged.protocol.recipe.network):
+            raise InputError(f"The first set was made for {made_for}, and a set has one network. Leave --network out.")
+        merged = resized(
+            parts, ipc, steps, factories, seconds=seconds, seed=require_whole("seed", seed, 0), device=device
+        )
+    if path:
+        merged.save(path)
     return merged

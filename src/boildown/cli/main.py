@@ -36,7 +36,7 @@ def _defaults(function: Callable[..., Any]) -> dict[str, Any]:
 _DISTILL, _EVALUATE = _defaults(boildown.distill), _defaults(boildown.evaluate)
 _REPORT, _COMPARE, _CONVERT = _defaults(boildown.report), _defaults(boildown.compare), _defaults(boildown.convert)
 _CONTINUAL, _AUDIT = _defaults(boildown.continual), _defaults(boildown.audit)
-_PRUNE = _defaults(boildown.prune)
+_PRUNE, _MERGE = _defaults(boildown.prune), _defaults(boildown.merge)
 _PREDICT, _CHOICES = _defaults(boildown.predict), _defaults(boildown.choices)
 _NETWORKS = (
     "vgg, cnn, resnet, conv, conv-bn, conv-in, conv-avg, convnet, conv-rfad, mlp, alexnet, vgg11, resnet18, "
@@ -148,7 +148,7 @@ def distill(
     device: Device = _DISTILL["device"],
     config: Annotated[str | None, Option(metavar="FILE.toml", help="A file of settings.")] = _DISTILL["config"],
     set: Settings = _DISTILL["set"],
-    memory: Annotated[str | None, Option(metavar="SET", help="Add the data's classes to this set's.")] = _DISTILL[
+    memory: Annotated[str | None, Option(metavar="SET", help="Fold the data into this earlier set.")] = _DISTILL[
         "memory"
     ],
     growing: Annotated[bool, Option("--growing", help="More classes will join the set later.")] = _DISTILL["growing"],
@@ -299,14 +299,21 @@ def inspect(
 
 @app.command()
 def merge(
-    sets: Annotated[list[str], Argument(metavar="SET SET...", help="Two or more sets with images of one shape.")],
+    sets: Annotated[list[str], Argument(metavar="SET SET...", help="Sets with images of one shape.")],
     output: Annotated[str, Option("--output", "-o", metavar="SET", help="The joined set.")],
+    ipc: Annotated[int | None, Option(help="End with this many images for each class.", show_default="all")] = None,
+    time: Time = None,
+    steps: Steps = None,
+    network: Annotated[str | None, Option(metavar="hf:FOLDER", help="The model that the sets were made with.")] = None,
+    seed: Seed = _MERGE["seed"],
+    device: Device = _MERGE["device"],
     overwrite: Overwrite = False,
     as_json: AsJson = False,
 ) -> None:
-    """Join sets, matching classes by name."""
+    """Join sets, matching classes by name. With --ipc, bring them, or one set, to that size."""
+    options = _passed(locals())
     perform(
-        lambda: {**boildown.inspect(boildown.merge(sets, output=output, overwrite=overwrite)), "path": output},
+        lambda: {**boildown.inspect(boildown.merge(options.pop("sets"), **options)), "path": output},
         views.saved,
         as_json,
     )

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 
 from torch import Generator, Tensor, nn
 
+from boildown.core.past import Past
 from boildown.core.recipe import Recipe
 from boildown.core.settings import Settings, setting
 from boildown.core.task import Batch, Group, Loss, Shape, Task
@@ -128,6 +129,10 @@ class Method(nn.Module, ABC):
 
     def advance(self, synthetic: Batch, step: int, rng: Generator) -> None:
         """Change state after a step, for example by training a network."""
+
+    def recall(self, past: Past) -> Tensor:
+        """Take note of earlier sets. Return, for each class, the share of real examples that theirs replace."""
+        return past.shares
 
     def idle_terms(self) -> dict[str, str]:
         """The settings whose terms of the loss its networks give nothing to act on, and why."""

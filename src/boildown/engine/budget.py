@@ -11,7 +11,7 @@ from typing import Any
 from boildown.core.contracts import Form, MethodSettings
 from boildown.core.errors import InputError
 from boildown.core.task import Task
-from boildown.engine.memory import all_classes
+from boildown.engine.memory import all_classes, is_remade
 from boildown.engine.quantiser import Quantiser
 from boildown.sets.distilled import DistilledSet
 
@@ -56,7 +56,8 @@ class Budget:
         `images` counts the training images, unless that is private.
         """
         classes = len(all_classes(names, earlier))
-        fixed = _fixed_bytes(task, names, classes, images or _FEW_IMAGES) + (earlier.file_size() if earlier else 0)
+        remembered = round(earlier.file_size() * float((~is_remade(earlier, names)).double().mean())) if earlier else 0
+        fixed = _fixed_bytes(task, names, classes, images or _FEW_IMAGES) + remembered
         learned = not task.protocol.hard_labels and task.classes <= task.values
         labels = classes * (_SOFT_LABEL_BITS if soft_labels else _LABEL_BITS if learned else 0) / 8
         usual = max(_FLOOR_BITS, _USUAL_BITS * math.sqrt(_USUAL_VALUES / task.values))
@@ -67,7 +68,7 @@ class Budget:
             return task.classes * (labels + precision * task.values / 8)
 
         if total < (smallest := fixed + math.ceil(least * bytes_per_ipc(_LEAST_BITS * usual))):
-            memory = f" beside the memory's {earlier.file_size():,}" if earlier else ""
+            memory = f" beside the memory's {remembered:,}" if remembered else ""
             raise InputError(
                 f"{total:,} bytes cannot hold a set of {task.classes:,} classes at this size{memory}. "
                 f"The smallest budget that fits is --bytes {smallest}."

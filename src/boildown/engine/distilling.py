@@ -17,17 +17,19 @@ from boildown.core.protocol import Protocol
 from boildown.core.randomness import stream
 from boildown.core.task import Task, centred_targets
 from boildown.data.dataset import Data
+from boildown.data.generated import Surrogate
 from boildown.engine import needs
 from boildown.engine.budget import Budget
 from boildown.engine.copies import seconds_to_check
 from boildown.engine.loop import Distiller
-from boildown.engine.memory import all_classes, as_batch
+from boildown.engine.memory import all_classes, carried_on, fixed_part, prepared
 from boildown.engine.pairings import paired_with_form, paired_with_method
 from boildown.engine.plan import Choices, Draft, Forecast, Maker, Plan, Run, applied
 from boildown.engine.quantiser import Quantiser
 from boildown.engine.starts import Starts, advise_on_start, check_init, unused_features
 from boildown.forms import FORMS
 from boildown.inits import REAL_STARTS
+from boildown.ops.whitening import Whitening
 from boildown.samplers import SAMPLERS
 from boildown.sets.distilled import DistilledSet
 from boildown.training.preparation import prepare
@@ -82,7 +84,7 @@ class Distilling(Maker[MethodSettings]):
             task = replace(task, remembered=len(all_classes(data.classes, choices.memory)) - task.classes)
         if self.method.fits_kernel and task.outputs < 2:
             raise InputError(f"{self.name} cannot learn from one class alone. Leave joint on, or use dm.")
-        advise_on_start(settings.init, task, data, choices.private)
+        advise_on_start(settings.init, task, data)
         settings = replace(settings, bits=budget.bits) if budget else settings
         return Plan(self, settings, task, choices, form_settings, budget)
 
@@ -171,13 +173,20 @@ class DistillationRun(Run):
         self.needs = needs.for_distilling(task, settings, method, len(memory or ()), kept)
         world.each(lambda: self.needs.require(task.hardware, output if world.leads else None))
 
-        whitening = fit_whitening(train, task.protocol.whitening)
+        # A method that draws no real images cannot be shown the past's either.
+        past = plan.choices.past if any(group.real for group in method.groups) else None
+        if past and past.is_alone and plan.choices.memory:
+            whitening = Whitening(plan.choices.memory.whitening)  # So few images could not show the data's.
+        else:
+            whitening = fit_whitening(train, task.protocol.whitening)
         self.preparation = prepare(task.protocol, whitening, train.pixel_range, task.hardware, task.factories)
         self.fingerprint = self.preparation.fingerprint
         starts = Starts(train, task, whitening, self.preparation, settings.features)
         start = world.lead(
             lambda: starts.images(settings.init, task.start_images // task.classes, plan.choices.seconds)
         )
+        if past and "init" not in plan.choices.settings:
+            start = carried_on(start, past.examples.x, past)
         real = RealBatches(train, self.preparation, task.outputs, SAMPLERS[settings.sampler](len(train)))
         if kept:
             real.keep(task.hardware.dtype)
@@ -186,10 +195,11 @@ class DistillationRun(Run):
         codes = Quantiser.started(
             form, plan.form_settings, task, self.preparation.space, start, colours, settings.bits, size
         )
-        fixed = as_batch(memory, all_classes(data.classes, memory), self.preparation) if memory else None
-        self.stepper = Distiller(method, codes, real, settings, train.pixel_range, fixed)
+        fixed = fixed_part(memory, data.classes, self.preparation) if memory else None
+        past = past and prepared(past, self.preparation, task)
+        self.stepper = Distiller(method, codes, real, settings, train.pixel_range, fixed, past)
 
-        if self.originals and not plan.choices.private:
+        if self.originals and not isinstance(data, Surrogate):
             self.closing_seconds = seconds_to_check(task, len(train))
 
     def prepare(self, seconds: float | None) -> None:
@@ -235,6 +245,7 @@ class DistillationRun(Run):
             learned_labels=self._learned_labels,
             history=distiller.history.points(),
             originals=self.originals,
+            has_past=distiller.past is not None,
         )
 
     def _learned_labels(self) -> Tensor | None:

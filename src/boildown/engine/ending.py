@@ -8,17 +8,20 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from boildown.core.contracts import FLOAT_BITS
 from boildown.core.errors import first_few
+from boildown.data.generated import Surrogate
 from boildown.engine.copies import remove_copies
-from boildown.engine.memory import all_classes
+from boildown.engine.memory import all_classes, is_remade
 from boildown.engine.plan import Draft, Plan, Source
 from boildown.ops.codec import few_digits
 from boildown.ops.whitening import Whitening
 from boildown.sets.distilled import DistilledSet
 from boildown.sets.merging import merge_sets
 from boildown.sets.origin import Origin
+from boildown.sets.shares import thinned
 from boildown.sets.storage import Piece, Storage
 from boildown.training.statistics import compact_whitening
 from boildown.training.teacher import Teacher
@@ -39,7 +42,7 @@ class Ending:
 
     def prepare(self, seconds: float | None, at_hand: Teacher | None) -> None:
         """The teacher is trained before the steps, so that they get exactly the time that it leaves."""
-        if self.plan.choices.soft_labels:
+        if self.plan.choices.soft_labels and not ((past := self.plan.choices.past) and past.is_alone):
             seconds = seconds and _TEACHER_SHARE * seconds
             self.teacher = at_hand or Teacher.for_task(self.source.data.train, self.task, seconds)
 
@@ -78,8 +81,8 @@ class Ending:
             draft.codes.clamp(*self.source.data.corpus.pixel_range)
 
     def _without_copies(self, draft: Draft) -> list[int]:
-        """The class of each image that had to change. A private run's data holds no real image to copy."""
-        if draft.originals is None or self.source.privacy:
+        """The class of each image that had to change. A surrogate holds no real image to copy."""
+        if draft.originals is None or isinstance(self.source.data, Surrogate):
             return []
         return remove_copies(draft.codes, draft.originals, draft.clamp, draft.suspects)
 
@@ -96,8 +99,7 @@ class Ending:
         whitening = dict(self._whitening.state_dict())
         if "gains" in whitening and draft.bits != FLOAT_BITS:
             whitening["gains"] = few_digits(whitening["gains"], _GAIN_DIGITS)
-        origin = self.source.origin or Origin.of(data, len(data.classes))
-        unseen = [0] * self.task.remembered  # Nothing of a memory's classes was held out here.
+        origin = self.source.origin or Origin.of(data)
         small = DistilledSet(
             classes=all_classes(data.classes, memory)[: self.task.outputs],
             shape=data.shape,
@@ -107,15 +109,29 @@ class Ending:
             whitening=whitening,
             pixel_range=data.corpus.pixel_range,
             protocol=replace(self.task.protocol, recipe=draft.recipe),
-            origin=replace(origin, thresholds=origin.thresholds and origin.thresholds + unseen),
+            origin=origin.with_unseen(self.task.remembered),
             made_with=made_with,
         )
-        small.history, small.privacy = _thinned(draft.history), privacy
+        small.history, small.privacy = _shortened(draft.history), privacy
         if draft.picks:
             small.real, small.indices, small.weights = True, *draft.picks
-        if self.teacher:
-            small = with_soft_labels(small, self.teacher.soft_labels(small.images))
-        return merge_sets([memory, small]) if memory else small
+        if self.plan.choices.soft_labels:
+            small = with_soft_labels(small, self._soft_labels(small, draft))
+        if memory is None:
+            return small
+        if not draft.has_past:
+            return thinned([memory, small], self.task.ipc, data.classes)
+        return merge_sets([memory, small], torch.cat([~is_remade(memory, data.classes), torch.ones(len(small)).bool()]))
+
+    def _soft_labels(self, small: DistilledSet, draft: Draft) -> Tensor:
+        """The teacher knows only the new data, so an image keeps the past's share of the row that it started with."""
+        past, classes = self.plan.choices.past, self.task.classes
+        rows = self.teacher.soft_labels(small.images) if self.teacher else torch.zeros(len(small), classes)
+        if not (past and draft.has_past):
+            return rows
+        targets = past.examples.target[past.leading(len(small) // classes).flatten()]
+        earlier = functional.normalize((targets + 1 / targets.shape[1]).clamp(min=0)[:, :classes], p=1)
+        return rows.lerp(earlier, past.shares[small.labels, None])
 
     def _piece(self, draft: Draft) -> Piece:
         protocol, pixel_range, codes = self.task.protocol, self.source.data.corpus.pixel_range, draft.codes.coded()
@@ -139,7 +155,7 @@ class Ending:
 def with_soft_labels(small: DistilledSet, probabilities: Tensor) -> DistilledSet:
     """Change `small` to train on these rows, which may have fewer columns than it has classes."""
     rows = _quantised_rows(probabilities, _PROBABILITY_STEP)
-    small.learned = torch.nn.functional.pad(rows, (0, len(small.classes) - rows.shape[1])) - 1 / len(small.classes)
+    small.learned = functional.pad(rows, (0, len(small.classes) - rows.shape[1])) - 1 / len(small.classes)
     small.protocol = small.protocol.with_soft_labels()
     return small
 
@@ -149,7 +165,7 @@ def _quantised_rows(rows: Tensor, step: Tensor | float) -> Tensor:
     return (rows.double().cumsum(1) / step).round().float().diff(prepend=torch.zeros(len(rows), 1)) * step + 0.0
 
 
-def _thinned(points: list[tuple[int, float]]) -> list[tuple[int, float]]:
+def _shortened(points: list[tuple[int, float]]) -> list[tuple[int, float]]:
     each = max(1, -(-len(points) // _HISTORY_POINTS))
     stretches = (points[start : start + each] for start in range(0, len(points), each))
     return [(some[-1][0], float(f"{fmean(loss for _, loss in some):.4g}")) for some in stretches]

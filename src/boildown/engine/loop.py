@@ -11,12 +11,13 @@ import torch
 from torch import Generator, Tensor, nn
 
 from boildown.core.contracts import Method, MethodSettings
-from boildown.core.randomness import stream
+from boildown.core.past import Past
+from boildown.core.randomness import below, stream
 from boildown.core.recipe import cosine
 from boildown.core.replay import Replayer
 from boildown.core.task import Batch, Group, centred_targets
 from boildown.core.world import ALONE
-from boildown.engine.memory import replayed, some_of
+from boildown.engine.memory import carried_on, replayed, some_of, with_replays
 from boildown.engine.quantiser import Quantiser
 from boildown.engine.schedule import Diverged, Stepper
 from boildown.engine.window import Window
@@ -41,6 +42,7 @@ class Distiller(Stepper):
         settings: MethodSettings,
         pixel_range: tuple[float, float],
         memory: Batch | None = None,
+        past: Past | None = None,
     ) -> None:
         """`memory` holds fixed examples of earlier classes, which join the set wherever the method sees it."""
         super().__init__(codes.task.hardware.world)
@@ -54,6 +56,9 @@ class Distiller(Stepper):
         labels = torch.arange(self.task.classes, device=examples.device).repeat_interleave(self.per_class)
         self.register_buffer("labels", labels, persistent=False)
         rows = method.first_targets(centred_targets(labels[:: form.examples_per_label()], self.task.outputs))
+        self.past, self._replay_rates = past, past and method.recall(past)
+        if past and not self.task.protocol.hard_labels:
+            rows = carried_on(rows, past.examples.target, past)
         self.targets = nn.Parameter(rows, requires_grad=settings.label_lr > 0)
         groups = form.parameter_groups(settings.image_lr) + method.parameter_groups()
         groups += [([self.targets], settings.label_lr)] if settings.label_lr else []
@@ -99,7 +104,9 @@ class Distiller(Stepper):
 
     def _key(self) -> Hashable | None:
         """What the work of a step depends on beside tensors, or None if a GPU cannot replay it."""
-        bound = self.world.size > 1 or self.memory or self.real.sampler.listens or len(self.method.groups) > 1
+        bound = (
+            self.world.size > 1 or self.memory or self.past or self.real.sampler.listens or len(self.method.groups) > 1
+        )
         return None if bound or self.codes.active or self.codes.form.compact else self.method.replay_key()
 
     def _gradients(self) -> tuple[Tensor, ...]:
@@ -164,6 +171,8 @@ class Distiller(Stepper):
         world = self.world.for_rows(len(index)) if group.split == "rows" else ALONE
         rows, count = world.rows(len(index)), len(index)
         real = self.real.weighted(index[rows], weight[rows])
+        if self.past and self._replay_rates is not None and self._replay_rates.any():
+            real = with_replays(real, self.past, self._replay_rates, self.task, stream(below(2**62, rng), world.rank))
         if self.memory:
             replay = replayed(self.memory, self.task, len(index), rng)
             real, count = real.joined(replay[world.rows(len(replay))]), count + len(replay)

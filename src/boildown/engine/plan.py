@@ -10,6 +10,7 @@ from torch import Tensor
 
 from boildown.core.contracts import FLOAT_BITS, Selection
 from boildown.core.errors import InputError, choose
+from boildown.core.past import Past
 from boildown.core.recipe import Recipe
 from boildown.core.settings import Settings
 from boildown.core.task import Task
@@ -43,6 +44,7 @@ class Choices:
     growing: bool = False
     private: bool = False
     memory: DistilledSet | None = None
+    past: Past | None = None  # Its images of the data's classes, if it has any.
 
     def options_given(self) -> list[str]:
         """Those that only some makers take, as the user typed them."""
@@ -121,6 +123,7 @@ class Draft:
     originals: Split | None = None  # The real images that it must not copy.
     suspects: Tensor | None = None  # [n] booleans: copies that a comparison of pixels would miss.
     picks: Selection | None = None  # If the images are real ones.
+    has_past: bool = False  # Whether they stand for the past too, and so take its place.
 
 
 class Forecast(NamedTuple):

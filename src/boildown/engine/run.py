@@ -12,6 +12,7 @@ from torch import Tensor
 from boildown.core.hardware import keep_freed_memory
 from boildown.engine.checkpoint import Checkpoint, refuse_unfinished
 from boildown.engine.ending import Ending
+from boildown.engine.memory import is_remade
 from boildown.engine.plan import Plan, Run, Source
 from boildown.engine.schedule import Diverged, Pace, take_steps
 from boildown.sets.distilled import DistilledSet
@@ -70,6 +71,7 @@ def rehearse(plan: Plan[Any], source: Source, output: Path | None) -> dict[str, 
     forecast = work.forecast(limit)
     seconds, pace, needs = spent + ending.forecast(limit) + forecast.seconds, forecast.seconds_per_step, forecast.needs
     steps = work.steps if limit is None or not pace else max(1, round((limit - seconds) / pace))
+    memory = plan.choices.memory
     if plan.budget:
         needs = needs._replace(file=plan.budget.total)
     elif forecast.draft:
@@ -83,7 +85,7 @@ def rehearse(plan: Plan[Any], source: Source, output: Path | None) -> dict[str, 
         "steps": steps,
         "seconds": seconds + steps * pace,
         "seconds_per_step": pace,
-        "examples": forecast.examples + len(plan.choices.memory or ()),
+        "examples": forecast.examples + (int((~is_remade(memory, source.data.classes)).sum()) if memory else 0),
         "stored_values": plan.task.examples * plan.task.values,
         "memory_bytes": needs.peak,
         "disk_bytes": needs.disk + forecast.cache_bytes,

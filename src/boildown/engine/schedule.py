@@ -82,7 +82,7 @@ def take_steps(
             pace.durations.append(now - before)
             typical += (now - before - typical) / min(20, len(pace.durations))
             if deadline is None:
-                progress, left = stepper.steps / steps, (steps - stepper.steps) * pace.seconds_per_step
+                progress, left = stepper.steps / steps, (steps - stepper.steps) * typical
             else:
                 left = max(0.0, deadline - now)
                 progress = 1 - (1 - resumed_at) * left / max(deadline - started, 1e-9)

@@ -18,6 +18,7 @@ from boildown.core.randomness import stream
 from boildown.core.recipe import Recipe
 from boildown.core.task import Task
 from boildown.data.dataset import Data, Split
+from boildown.data.generated import Surrogate
 from boildown.engine.copies import neighbours
 from boildown.engine.grow import grown
 from boildown.inits import INITS, REAL_STARTS, SELECTORS, filled_up, select_members
@@ -146,9 +147,9 @@ def unused_features(init: str) -> dict[str, str]:
     return {"features": reasons[init]} if init in reasons else {}
 
 
-def advise_on_start(init: str, task: Task, data: Data, private: bool) -> None:
+def advise_on_start(init: str, task: Task, data: Data) -> None:
     """Warn of a synthetic set that will not be small, or that cannot hide its training images."""
-    if private:
+    if isinstance(data, Surrogate):
         return
     if task.examples >= len(data.train):
         log.warning("The set will be no smaller than the %d training images. Lower --ipc.", len(data.train))

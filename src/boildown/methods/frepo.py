@@ -5,20 +5,43 @@ the same head on features pooled over positions, and distances from real feature
 """
 
 import math
-from typing import final
+import os
+from typing import NamedTuple, final
 
 import torch
 from torch import Generator, Tensor, nn
+from torch.nn import functional
 
 from boildown.core.contracts import Footprint, Method, ParameterGroup
+from boildown.core.hardware import like
+from boildown.core.past import Past
 from boildown.core.task import Batch, Loss, Task
 from boildown.methods import frepo_presets
 from boildown.methods.frepo_presets import FRePoSettings
 from boildown.ops.augment import augment_variously
-from boildown.ops.clustering import squared_distances, to_class_means
+from boildown.ops.clustering import class_means, squared_distances
 from boildown.ops.ridge import half_squared_errors, label_margin, lenient, platt_errors, ridge_weights
 from boildown.ops.sharding import Sharing
 from boildown.training.pool import ModelPool
+
+_RECALLED = 200  # Of the past's images in one step, unless twice the set is more.
+_MIX = float(os.environ.get("MIX", 1))
+
+
+class _Seen(NamedTuple):
+    """A set as a network of the pool sees it."""
+
+    rows: Batch
+    heads: list[Tensor]  # The features for each head, ever more pooled.
+    moments: list[Tensor]
+
+    def head(self, i: int, ridge: float) -> Tensor:
+        roots = self.rows.weight.sqrt()[:, None]
+        return ridge_weights(roots * self.heads[i], roots * self.rows.target, ridge)
+
+    def means(self, i: int, classes: int) -> Tensor:
+        """Each class's, of the features and then of each block's moments."""
+        return class_means([self.heads[0], *self.moments][i], self.rows.label, self.rows.weight, classes)
 
 
 @final
@@ -34,6 +57,7 @@ class FRePo(Method):
         self.groups = self.sharing.groups
         self.pool = ModelPool(settings.pool_recipe(task), task, settings.pool_size, settings.lifetime)
         self.log_scale = nn.Parameter(torch.tensor(math.log(8)))
+        self.past: Past | None = None
 
     @classmethod
     def default_protocol(cls, preset: str) -> str:
@@ -53,24 +77,50 @@ class FRePo(Method):
     def parameter_groups(self) -> list[ParameterGroup]:
         return [([self.log_scale], 0.01)] if self.settings.platt else []
 
+    def recall(self, past: Past) -> Tensor:
+        """Real images stay, as the places at which to ask the past's head."""
+        self.past = past
+        return (past.shares == 1).float()
+
     def loss(self, synthetic: Batch, real: Batch, rng: Generator) -> Loss:
         settings, network = self.settings, self.pool.current
-        rows = self._kernel_rows(synthetic, rng)
         embed, sizes = network.reader(moments=settings.moments > 0)
-        support, *our_moments = self.sharing.rows(embed, rows.x).split(sizes, dim=1)
-        features, *their_moments = embed(real.x).split(sizes, dim=1)
-        errors = self._head_errors(support, rows, features, real, settings.ridge)
-        if settings.coarse_heads:
-            for ours, theirs in zip(network.coarser(support), network.coarser(features), strict=True):
-                ridge = settings.ridge * math.sqrt(ours.shape[1] / support.shape[1])
-                errors = errors + settings.coarse_heads * self._head_errors(ours, rows, theirs, real, ridge)
+
+        def seen(batch: Batch) -> _Seen:
+            features, *moments = self.sharing.rows(embed, batch.x).split(sizes, dim=1)
+            return _Seen(batch, [features, *(network.coarser(features) if settings.coarse_heads else ())], moments)
+
+        ours = seen(self._kernel_rows(synthetic, rng))
+        queries = self._queries(real, rng)
+        features, *their_moments = embed(queries).split(sizes, dim=1)
+        earlier, shares = None, torch.zeros_like(real.weight)
+        if self.past:
+            with torch.no_grad():
+                earlier = seen(self._kernel_rows(self._earlier(self.past, synthetic, rng), rng))
+            shares = functional.pad(like(self.past.shares, shares), (0, self.task.remembered))[real.label]
+
+        errors = torch.zeros_like(shares)
+        for i, theirs in enumerate([features, *(network.coarser(features) if settings.coarse_heads else ())]):
+            ridge = settings.ridge * math.sqrt(theirs.shape[1] / features.shape[1])
+            predicted = theirs @ ridge_weights(ours.heads[i], ours.rows.target, ridge)
+            own = self._errors(predicted, real)
+            if earlier:
+                own = own.lerp(self._disagreement(predicted, theirs @ earlier.head(i, ridge)), shares)
+            errors = errors + (settings.coarse_heads if i else 1) * own
+
         distances = torch.zeros_like(errors)
-        if settings.class_means:
-            distances += settings.class_means * self._to_means(features, real.label, support, rows.label)
-        for theirs, ours in zip(their_moments, our_moments, strict=True):
-            distances += settings.moments / len(our_moments) * self._to_means(theirs, real.label, ours, rows.label)
+        weights = [settings.class_means, *(settings.moments / len(their_moments) for _ in their_moments)]
+        for i, (weight, theirs) in enumerate(zip(weights, [features, *their_moments], strict=True)):
+            if weight:
+                aims = (
+                    theirs.lerp(earlier.means(i, self.task.outputs)[real.label], shares[:, None]) if earlier else theirs
+                )
+                gaps = (aims - ours.means(i, self.task.outputs).index_select(0, real.label)).square().sum(1)
+                distances += weight * gaps / self.sharing.variance(theirs)
         if settings.anchor:
-            distances += settings.anchor * self._to_nearest(features, real.label, support, synthetic.label)
+            distances += (
+                settings.anchor * (1 - shares) * self._to_nearest(features, real.label, ours.heads[0], synthetic.label)
+            )
         errors = errors + distances.where(real.label < self.task.classes, 0)  # A memory's classes cannot move.
         return Loss((real.weight * errors).mean() - label_margin(synthetic.target), errors.detach())
 
@@ -106,23 +156,37 @@ class FRePo(Method):
         images = torch.cat([images[:plain], varied])
         if settings.flip:
             images, copies = torch.cat([images, images.flip(3)]), 2 * copies
-        return Batch.of(images, synthetic.label.repeat(copies), synthetic.target.repeat(copies, 1))
+        target, label, weight = (torch.cat([part] * copies) for part in synthetic.tensors[1:])
+        return Batch(images, target, label, weight)
 
-    def _head_errors(self, support: Tensor, rows: Batch, features: Tensor, real: Batch, ridge: float) -> Tensor:
-        """Each real example's error under a ridge head that is fitted on the set."""
-        predicted = features @ ridge_weights(support, rows.target, ridge)
+    def _earlier(self, past: Past, synthetic: Batch, rng: Generator) -> Batch:
+        """What the set was: the past, and beside it the same fixed images of a memory's other classes."""
+        fixed = synthetic.label >= self.task.classes
+        each = int((~fixed).sum()) // self.task.classes
+        return past.sample(max(2 * each, _RECALLED // self.task.classes), each, rng).joined(
+            synthetic[fixed] if fixed.any() else None
+        )
+
+    def _queries(self, real: Batch, rng: Generator) -> Tensor:
+        """Without new data, the heads would be compared on the past's few images alone. Mixtures give more places."""
+        if not (self.past and self.past.is_alone):
+            return real.x
+        angle = like(_MIX * math.pi / 4 * torch.rand(len(real), 1, 1, 1, generator=rng), real.x)
+        return angle.cos() * real.x + angle.sin() * real.x.roll(1, 0)
+
+    def _errors(self, predicted: Tensor, real: Batch) -> Tensor:
         if self.settings.platt:
             return lenient(platt_errors(predicted, real.label, self.log_scale), self.settings.leniency)
         return half_squared_errors(predicted, real.target)
 
-    def _to_means(self, real: Tensor, labels: Tensor, ours: Tensor, our_labels: Tensor) -> Tensor:
-        """Each real example's squared distance to the set's mean for its class, in units of the real variance.
-
-        Its mean over a class differs by a constant from the distance between the two means.
-        """
-        return to_class_means(real, labels, ours, our_labels, self.task.outputs) / self.sharing.variance(real)
+    def _disagreement(self, predicted: Tensor, before: Tensor) -> Tensor:
+        """The error that stands for real images that are gone. It is least when the head answers as the past's did."""
+        if not self.settings.platt:
+            return half_squared_errors(predicted, before)
+        scale = self.log_scale.exp()
+        return functional.cross_entropy(scale * predicted, (scale * before).detach().softmax(1), reduction="none")
 
     def _to_nearest(self, real: Tensor, labels: Tensor, ours: Tensor, our_labels: Tensor) -> Tensor:
-        """The same for the nearest image of its class, among the first rows of `ours`."""
+        """Each real example's squared distance to its class's nearest image, among the first rows of `ours`."""
         distances = squared_distances(real, ours[: len(our_labels)]).where(labels[:, None] == our_labels, torch.inf)
         return distances.amin(1) / self.sharing.variance(real)

@@ -13,11 +13,10 @@ def squared_distances(left: Tensor, right: Tensor) -> Tensor:
     return torch.addmm(left.square().sum(1)[:, None] + right.square().sum(1), left, right.T, alpha=-2).clamp_(min=0)
 
 
-def to_class_means(rows: Tensor, labels: Tensor, others: Tensor, other_labels: Tensor, classes: int) -> Tensor:
-    """Each row's squared distance to the mean of those `others` that have its label."""
-    members = (torch.arange(classes, device=labels.device)[:, None] == other_labels).to(others.dtype)
-    means = members / members.sum(1, keepdim=True).clamp(min=1) @ others
-    return (rows - means.index_select(0, labels)).square().sum(1)
+def class_means(rows: Tensor, labels: Tensor, weights: Tensor, classes: int) -> Tensor:
+    """[classes, d] weighted means. That of a class without rows is zero."""
+    members = (torch.arange(classes, device=labels.device)[:, None] == labels) * weights.to(rows.dtype)
+    return members / members.sum(1, keepdim=True).clamp(min=1e-9) @ rows
 
 
 def nearest(rows: Tensor, centres: Tensor) -> Tensor:

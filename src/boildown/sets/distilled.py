@@ -112,9 +112,14 @@ class DistilledSet(Dataset[tuple[Any, int]]):
         return RunRecord.of(self.made_with)
 
     @property
+    def parts(self) -> list[dict[str, Any]]:
+        """How each of the sets that were merged into it was made, or how it was."""
+        return self.made_with.get("parts", [self.made_with])
+
+    @property
     def by_bytes(self) -> bool:
         """Whether its budget, or that of a set merged into it, was the size of the file."""
-        return any(part.get("bytes") for part in self.made_with.get("parts", [self.made_with]))
+        return any(part.get("bytes") for part in self.parts)
 
     @property
     def sizes(self) -> Sizes:

@@ -97,7 +97,7 @@ class Imported:
             whitening=compact_whitening(data.train, whitening).state_dict(),
             pixel_range=data.corpus.pixel_range,
             protocol=self._protocol(Sizes(data.shape[0], classes, ipc), whitening, lr),
-            origin=Origin.of(data, classes, fit="centre"),
+            origin=replace(Origin.of(data), fit="centre"),
             made_with=made | {"settings": {"whitening": whitening}},
         )
 

@@ -1,14 +1,16 @@
 """Join sets by class name, and bring new data into line with a set."""
 
 import logging
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from statistics import fmean
 
 import torch
 from torch import Tensor
 
-from boildown.core.errors import InputError
+from boildown.core.errors import InputError, first_few
 from boildown.core.guarantee import composed
 from boildown.core.protocol import Protocol
 from boildown.data.classes import positions
@@ -43,35 +45,74 @@ def widened(small: DistilledSet, classes: list[str]) -> tuple[Tensor, Tensor]:
     return columns[small.labels], rows - 1 / len(classes)
 
 
-def merge_sets(sets: Sequence[DistilledSet]) -> DistilledSet:
-    """Return all the examples, with the first set's protocol. The file keeps each part's own codes."""
-    first, protocol = sets[0], _joint_protocol(sets)
+def joint_classes(sets: Sequence[DistilledSet]) -> tuple[list[str], list[list[str]]]:
+    """All their classes, and each set's own as they are spelt among those."""
     classes: list[str] = []
     names = []
     for small in sets:
-        _check_alike(first, small)
         names.append(matched_names(small.classes, classes))
         classes = list(dict.fromkeys(classes + names[-1]))
+    return classes, names
+
+
+def real_counts(sets: Sequence[DistilledSet], others: Sequence[int] = ()) -> list[list[int] | None]:
+    """The real images behind each class of each set. One that cannot tell gets the mean of the rest and `others`."""
+    counts = [small.origin.counts or _counts_from_bytes(small) for small in sets]
+    known = [count for own in (*counts, others) for count in own or () if count]
+    return [
+        own or (known and [round(fmean(known))] * len(small.classes)) or None
+        for own, small in zip(counts, sets, strict=True)
+    ]
+
+
+def _counts_from_bytes(small: DistilledSet) -> list[int] | None:
+    """A set without counts may know the size of its source. Its classes are then taken to be equal."""
+    sizes = [part.get("source_bytes") for part in small.parts]
+    if not all(isinstance(size, int) and 0 < size < 1 << 53 for size in sizes):
+        return None
+    image_bytes = math.prod(small.shape) * {255: 1, 65535: 2}.get(round(small.origin.scale.white), 4)
+    return [max(1, sum(filter(None, sizes)) // image_bytes // len(small.classes))] * len(small.classes)
+
+
+def merge_sets(sets: Sequence[DistilledSet], kept: Tensor | None = None) -> DistilledSet:
+    """Return all the examples, with the first set's protocol. The file keeps each part's own codes.
+
+    `kept` has a boolean for each image of the sets in turn.
+    """
+    first, protocol, (classes, names) = sets[0], _joint_protocol(sets), joint_classes(sets)
+    for small in sets:
+        _check_alike(first, small)
     soft, rows = protocol.recipe.loss == "soft-ce", []
     for small, own in zip(sets, names, strict=True):
         # Among probabilities, labels that were learned for another loss give way to the class.
         learned = None if soft and small.soft_labels is None else small.learned
         rows.append(widened(replace(small, classes=own, learned=learned), classes))
     labels, targets = map(torch.cat, zip(*rows, strict=True))
-    order = labels.argsort(stable=True)
-    origins = [(small.origin, own, small.labels.unique().tolist()) for small, own in zip(sets, names, strict=True)]
-    parts = [part for small in sets for part in small.made_with.get("parts", [small.made_with])]
+    order, sizes = labels.argsort(stable=True), [len(small) for small in sets]
+    order = order if kept is None else order[kept[order]]
+    storage = Storage.joined([(small.as_stored(), len(small)) for small in sets], order)
+    origins = [
+        (replace(small.origin, counts=counts), own, small.labels.unique().tolist())
+        for small, own, counts in zip(sets, names, real_counts(sets), strict=True)
+    ]
+    remaining = (
+        sets if kept is None else [small for small, own in zip(sets, kept.split(sizes), strict=True) if own.any()]
+    )
     return DistilledSet(
         classes=classes,
         shape=first.shape,
-        storage=Storage.joined([(small.as_stored(), len(small)) for small in sets], order),
+        storage=storage if kept is None else storage.without_unused(first.shape),
         labels=labels[order],
-        learned=targets[order] if any(small.learned is not None for small in sets) else None,
+        learned=targets[order] if any(small.learned is not None for small in remaining) else None,
         whitening=first.whitening,
         pixel_range=(min(small.pixel_range[0] for small in sets), max(small.pixel_range[1] for small in sets)),
         protocol=protocol,
         origin=Origin.joined(origins, classes),
-        made_with={"method": "merge", "ipc": int(labels.bincount().max()), "parts": parts},
+        made_with={
+            "method": "merge",
+            "ipc": int(labels[order].bincount().max()),
+            "parts": [part for small in remaining for part in small.parts],
+        },
         privacy=composed([small.privacy for small in sets]),
         real=any(small.real for small in sets),
     )
@@ -100,8 +141,20 @@ def _joint_protocol(sets: Sequence[DistilledSet]) -> Protocol:
     return protocol.changed(flip=all(small.protocol.recipe.flip for small in sets))
 
 
+def warn_of_numbers(shared: Sequence[str]) -> None:
+    """Two tasks often both count their classes from 0."""
+    if numbers := [name for name in shared if name.isdecimal()]:
+        log.warning(
+            "The classes %s are only numbers, and each is taken to be one class throughout. If these are two tasks "
+            "that both count from 0, this fuses them: give the later classes names or numbers of their own.",
+            first_few(numbers),
+        )
+
+
 def warn_of_losses(merged: DistilledSet, parts: Sequence[DistilledSet]) -> None:
     """Say what a part had that the merged set has not."""
+    owners = Counter(name for own in joint_classes(parts)[1] for name in own)
+    warn_of_numbers([name for name, count in owners.items() if count > 1])
     if not merged.privacy and any(part.privacy for part in parts):
         log.warning("The joined set has no guarantee of privacy. For one, every part must be private, with one unit.")
     if merged.soft_labels is not None and any(part.learned is not None and part.soft_labels is None for part in parts):

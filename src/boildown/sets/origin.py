@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Mapping, Sequence
-from dataclasses import InitVar, dataclass, field
+from dataclasses import InitVar, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -33,38 +33,35 @@ class Origin:
     fit: Fit = "whole"
     scale: SourceScale = field(default_factory=SourceScale)
     folders: bool | None = None  # Whether each class was a folder of its own name. None if that is not known.
+    counts: list[int] | None = None  # The real images behind each class. A private set has the noisy numbers.
 
     def __post_init__(self, exact: list[int] | None) -> None:
         object.__setattr__(self, "exact", exact)
 
     @staticmethod
-    def of(data: Data, classes: int, fit: Fit = "whole") -> Origin:
-        """`classes` counts the set's, which are the data's and then those that only a memory has.
-
-        The training images' hashes go to the cache, which stays with its owner when the set is shared.
-        """
+    def of(data: Data) -> Origin:
+        """The training images' hashes go to the cache, which stays with its owner when the set is shared."""
         keep(_record(data.train.fingerprint), data.train.part.hashes.astype(np.uint32))
-        thresholds = data.corpus.thresholds
         return Origin(
             [data.train.fingerprint],
-            thresholds and thresholds + [0] * (classes - len(thresholds)),
-            fit=fit,
+            data.corpus.thresholds,
             scale=SourceScale.of(data.train.part, data.corpus.pixel_range),
             folders=_in_named_folders(data),
+            counts=data.corpus.counts("train"),
         )
 
     @staticmethod
-    def anonymous(data: Data) -> Origin:
+    def anonymous(data: Data, counts: Sequence[float]) -> Origin:
         """For a private set. A random name stands for the fingerprint, and only the owner's cache can resolve it."""
         name = secrets.token_hex(16)
         keep(_record(name), data.train.part.hashes.astype(np.uint32))
-        return Origin([name], data.corpus.thresholds)
+        return Origin([name], data.corpus.thresholds, counts=[round(count) for count in counts])
 
     @staticmethod
     def stored(content: Mapping[str, Any]) -> Origin:
         exact = content.get("holdout")
         thresholds = exact and [rounded_down(one) for one in exact] if "holdout" in content else content["thresholds"]
-        read = {name: content[name] for name in ("fit", "folders") if name in content}
+        read = {name: content[name] for name in ("fit", "folders", "counts") if name in content}
         if "scale" in content:
             white, ends = content["scale"]["white"], content["scale"]["ends"]
             read["scale"] = SourceScale(white, ends and tuple(map(tuple, ends)))
@@ -76,9 +73,10 @@ class Origin:
 
         An image stays held out only if every set with its class held it out.
         """
-        origins, lowest = [origin for origin, _, _ in parts], dict[str, int]()
+        origins, lowest, counts = [origin for origin, _, _ in parts], dict[str, int](), dict.fromkeys(classes, 0)
         for origin, names, labels in parts:
             for c in labels:
+                counts[names[c]] += origin.counts[c] if origin.counts else 0
                 threshold = origin.thresholds[c] if origin.thresholds else 0
                 lowest[names[c]] = min(threshold, lowest.get(names[c], threshold))
         held_out, first = any(origin.thresholds for origin in origins), origins[0]
@@ -88,6 +86,14 @@ class Origin:
             fit=first.fit if all(origin.fit == first.fit for origin in origins) else "mixed",
             scale=next((origin.scale for origin in origins if origin.scale.ends is None), first.scale),
             folders=first.folders if all(origin.folders == first.folders for origin in origins) else None,
+            counts=list(counts.values()) if all(origin.counts for origin in origins) else None,
+        )
+
+    def with_unseen(self, classes: int) -> Origin:
+        """With so many more classes, of which the source had no images."""
+        none = [0] * classes
+        return replace(
+            self, thresholds=self.thresholds and self.thresholds + none, counts=self.counts and self.counts + none
         )
 
     def below_thresholds(self, part: Part) -> np.ndarray:

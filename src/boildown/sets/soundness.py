@@ -87,6 +87,8 @@ def pixel_claims(
 
 def origin_claims(origin: Origin, classes: int, channels: int) -> Claims:
     yield origin.thresholds is None or len(origin.thresholds) == classes, "its hold-out does not match its classes"
+    whole = all(isinstance(count, int) and 0 <= count < 1 << 53 for count in origin.counts or ())
+    yield origin.counts is None or (whole and len(origin.counts) == classes), "its counts do not match its classes"
     yield origin.fit in get_args(Fit), "it does not say how its pictures were fitted to their size"
     white, ends = origin.scale.white, origin.scale.ends
     rising = ends is None or (len(ends) in (1, channels) and all(-math.inf < a < b < math.inf for a, b in ends))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -40,6 +40,14 @@ class Piece:
             part.copy_(to_eight_bits(exact, self.rounded))
         return rounded
 
+    def with_rows(self, rows: Tensor, shape: Shape) -> Piece:
+        """Only some of its images. A compact form shares its codes between them, so those become pixels."""
+        if FORMS[self.form].compact:
+            return Piece("pixels", {"images": self.images(shape)[rows]})
+        code = self.codes["images"]
+        own = replace(code, columns=code.columns[:, rows]) if isinstance(code, Coded) else code[rows]
+        return replace(self, codes={"images": own})
+
     def content(self) -> dict[str, Any]:
         codes = {name: code.content() if isinstance(code, Coded) else code for name, code in self.codes.items()}
         return {"form": self.form, "codes": codes, "rounded": self.rounded}
@@ -67,9 +75,16 @@ class Storage:
         images = [piece.images(shape) for piece in self.pieces]
         return images[0] if self.order is None else torch.cat(images)[self.order]
 
-    def fields(self, shape: Shape) -> dict[str, Any]:
-        """Those of a `DistilledSet` that follow from its storage."""
-        return {"storage": self}
+    def without_unused(self, shape: Shape) -> Storage:
+        """The same images, without the codes of those that `order` leaves out."""
+        assert self.order is not None
+        (used, order), pieces, first = self.order.unique(return_inverse=True), [], 0
+        for piece in self.pieces:
+            count = len(piece.images(shape))
+            if len(rows := used[(first <= used) & (used < first + count)] - first):
+                pieces.append(piece if len(rows) == count else piece.with_rows(rows, shape))
+            first += count
+        return Storage(pieces, order)
 
     def content(self) -> dict[str, Any]:
         if self.order is None:

@@ -64,9 +64,6 @@ class Describer:
         framed = torch.zeros(1, 3, *self.model.frame(1, 1, halved).size, device=self.device)
         return [part.shape[1] for part in self.parts(framed)]
 
-    def of(self, split: Split, index: Tensor, halved: bool = False) -> Tensor:
-        return torch.cat([self.rows(split.images(some), halved) for some in index.split(4 * self.chunk)])
-
     def features_of(self, split: Split, index: Tensor) -> Tensor:
         return torch.cat([self.features(split.images(some)) for some in index.split(4 * self.chunk)])
 

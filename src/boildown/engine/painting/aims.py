@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from boildown.core.progress import announce
 from boildown.core.world import World
-from boildown.data.dataset import Split
+from boildown.engine.painting.sources import Sources
 from boildown.training.describing import Describer
 
 _TEXTURES = 2.0  # Weight of the texture loss. Real-looking textures help models that did not paint the set.
@@ -46,12 +46,14 @@ class Aim(nn.Module):
         self.variances.copy_(torch.stack([part.sum() for part in variance.maximum(floor).split(self.sizes)]))
 
 
-def aim_at_blends(aims: Sequence[Aim], photos: Split, blends: Sequence[Tensor], world: World, centred: bool) -> None:
+def aim_at_blends(
+    aims: Sequence[Aim], sources: Sequence[Sources], blends: Sequence[Tensor], world: World, centred: bool
+) -> None:
     """Class by class, so that memory does not grow with the photos."""
 
     def of_class(c: int) -> list[tuple[Tensor, Tensor, Tensor]]:
         announce("Blending photos", c / len(blends))
-        described = (aim.describer.of(photos, photos.members[c], aim.halved) for aim in aims)
+        described = (sources[c].each(partial(aim.describer.rows, halved=aim.halved)) for aim in aims)
         return [(blends[c] @ rows, rows.double().mean(0), rows.double().square().mean(0)) for rows in described]
 
     classes = world.share([partial(of_class, c) for c in range(len(blends))])

@@ -19,25 +19,33 @@ _STEPS, _RATE = 20, 0.04
 _RIDGE, _SHARPNESS = 1.0, 8.0
 
 
-def choose_blends(features: Sequence[Sequence[Tensor]], count: int, seed: int, fitted: bool) -> list[Tensor]:
+def choose_blends(
+    features: Sequence[Sequence[Tensor]], count: int, seed: int, fitted: bool, fresh: Sequence[float] | None = None
+) -> list[Tensor]:
     """For each class, [count, photos] weights that add up to 1. `features` has each class's, model by model.
 
     Each model fits the weights alone. Together, the strongest would hide the others' mistakes.
+
+    Args:
+        fresh: For each class, the share of its rows that are photos. The rest were blended once already.
     """
-    blends = [_clusters(torch.cat(list(own), 1), count, stream(seed, "init", c)) for c, own in enumerate(features)]
+    blends = [
+        _clusters(torch.cat(list(own), 1), count, _WHOLE_CLASS * (fresh[c] if fresh else 1), stream(seed, "init", c))
+        for c, own in enumerate(features)
+    ]
     if fitted and len(blends) > 1:
         by_model = [_fitted(blends, own) for own in zip(*features, strict=True)]
         blends = [torch.stack(own).mean(0) for own in zip(*by_model, strict=True)]
     return list(map(_in_a_crowd, blends))
 
 
-def _clusters(features: Tensor, count: int, rng: Generator) -> Tensor:
+def _clusters(features: Tensor, count: int, spread: float, rng: Generator) -> Tensor:
     """A cluster that is smaller than a crowd takes in its neighbours."""
     features = features - features.mean(0)
     centres, cluster = kmeans(features, min(count, len(features)), rng)
     nearest = squared_distances(centres, features).topk(min(CROWD, len(features)), largest=False).indices
     members = (cluster == torch.arange(len(centres))[:, None]).float().scatter_(1, nearest, 1)
-    weights = (1 - _WHOLE_CLASS) * members / members.sum(1, keepdim=True) + _WHOLE_CLASS / len(features)
+    weights = (1 - spread) * members / members.sum(1, keepdim=True) + spread / len(features)
     return weights[torch.arange(count) % len(weights)]
 
 

@@ -53,8 +53,8 @@ class CrowdPainter(Painter):
     def in_class_order(self) -> Tensor:
         """All the pictures. If the run ended early, those that it never reached are starts."""
         self.store_batch()
-        if (left := len(self.pictures) - self.chosen) > 0:
-            self._choose(self.chosen + left, with_student=False)
+        if self.chosen < len(self.pictures):
+            self._choose(len(self.pictures), with_student=False)
         return self.pictures.cpu()[self.labels.argsort(stable=True)]
 
     def _prepare_batch(self) -> bool:

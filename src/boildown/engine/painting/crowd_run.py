@@ -1,19 +1,17 @@
 """A run that paints for small networks: its teacher, and what it will cost."""
 
 import math
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, final
 
-import torch
-
 from boildown.data.dataset import Data
 from boildown.engine.copies import seconds_to_check
-from boildown.engine.grow import BRIEF
+from boildown.engine.grow import BRIEF, first_ipc
 from boildown.engine.needs import for_crowds
 from boildown.engine.painting.crowd_painter import GROWTH, CrowdPainter
 from boildown.engine.painting.painter import PaintSettings
 from boildown.engine.plan import Draft, Forecast, Plan, Run
-from boildown.engine.quantiser import Quantiser
 from boildown.training.ensemble import Learners
 from boildown.training.teacher import Teacher, seconds_per_update, updates_for
 
@@ -50,15 +48,7 @@ class CrowdRun(Run):
         self.teacher = painter.teacher = Teacher(self.learners, task.examples, seconds and _TEACHER_SHARE * seconds)
 
     def finish(self) -> Draft:
-        task, (low, high) = self.plan.task, self.train.pixel_range
-        images = self.stepper.in_class_order().float().div_(255).mul_(high - low).add_(low)
-        return Draft(
-            codes=Quantiser.holding(images, task),
-            labels=torch.arange(task.classes).repeat_interleave(task.ipc),
-            recipe=task.protocol.recipe,
-            history=self.stepper.history.points(),
-            originals=self.train,
-        )
+        return replace(self.stepper.draft(self.stepper.finished(self.train.pixel_range)), originals=self.train)
 
     def forecast(self, seconds: float | None) -> Forecast:
         cost = self._costs()
@@ -69,7 +59,7 @@ class CrowdRun(Run):
     def _costs(self) -> _Costs:
         """In seconds, if the teacher is not in the cache."""
         task, update = self.plan.task, seconds_per_update(self.learners)
-        rounds = max(0, round(math.log(task.ipc / 10, GROWTH)))
+        rounds = max(0, round(math.log(task.ipc / first_ipc(task.ipc), GROWTH)))
         students = sum(BRIEF * self.learners.updates(round(task.examples / GROWTH**i)) for i in range(1, rounds + 1))
         step = _PAINTING * self.plan.settings.at_once(task.examples) / task.hardware.world.size
         teacher = updates_for(self.learners, task.examples)

@@ -5,8 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, final
 
-import torch
-
 from boildown.core.errors import InputError
 from boildown.core.files import digest
 from boildown.core.progress import clock
@@ -21,7 +19,6 @@ from boildown.engine.painting.painter import PaintSettings
 from boildown.engine.painting.photo_painter import PhotoPainter
 from boildown.engine.painting.study import photos_of, study, study_means
 from boildown.engine.plan import Choices, Draft, Forecast, Maker, Plan, Run, applied
-from boildown.engine.quantiser import Quantiser
 from boildown.engine.starts import advise_on_start, check_init
 from boildown.inits import REAL_STARTS, SELECTORS
 from boildown.ops.likeness import CROWD
@@ -71,7 +68,7 @@ class Painting(Maker[PaintSettings]):
         init = str(choices.settings.get("init", "")).strip()
         unused = {} if init in SELECTORS.keys() - {"random"} else {"features": "no init compares images"}
         settings = applied(self.defaults(task, choices), choices.settings, unused)
-        advise_on_start(settings.init, task, data, choices.private)
+        advise_on_start(settings.init, task, data)
         return Plan(self, settings, replace(task, start_images=task.examples), choices)
 
     def start(self, plan: Plan[PaintSettings], data: Data, output: Path | None) -> Run:
@@ -130,27 +127,18 @@ class PaintingRun(Run):
             length = clock(1 + cost.studying + least * cost.step + self.closing_seconds)
             log.warning("The run is too short for pictures to form. Give it at least %d steps, or %s.", least, length)
         if isinstance(self.data, Surrogate) and self.data.features is not None:
-            study_means(painter, self.describers, self.data.features, centred)
+            study_means(painter, self.describers, self.data.features, centred, self.plan.choices.past)
         else:
-            study(painter, self.describers, self.data.train, cost.photos, centred)
+            study(painter, self.describers, self.data.train, cost.photos, centred, self.plan.choices.past)
         painter.aimed = True
 
     def finish(self) -> Draft:
-        painter, task, (low, high) = self.stepper, self.plan.task, self.data.corpus.pixel_range
-        painter.store_batch()
-        images = painter.pictures.cpu().float().div_(255).mul_(high - low).add_(low)
-        originals = suspects = None
-        if painter.photos and self.plan.settings.init not in REAL_STARTS:  # Only studied photos can have been copied.
-            originals = photos_of(self.data.train, painter.photos)
+        images, originals, suspects = self.stepper.finished(self.data.train.pixel_range), None, None
+        # Only studied photos can have been copied.
+        if self.stepper.photos and self.plan.settings.init not in REAL_STARTS and not isinstance(self.data, Surrogate):
+            originals = photos_of(self.data.train, self.stepper.photos)
             suspects = find_suspects(images, originals, self.describers)
-        return Draft(
-            codes=Quantiser.holding(images, task),
-            labels=torch.arange(task.classes).repeat_interleave(task.ipc),
-            recipe=task.protocol.recipe,
-            history=painter.history.points(),
-            originals=originals,
-            suspects=suspects,
-        )
+        return replace(self.stepper.draft(images), originals=originals, suspects=suspects, has_past=True)
 
     def forecast(self, seconds: float | None) -> Forecast:
         cost = self._costs(seconds)

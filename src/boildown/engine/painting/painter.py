@@ -16,6 +16,8 @@ from boildown.core.recipe import cosine
 from boildown.core.settings import Settings, setting
 from boildown.core.task import Task
 from boildown.engine.painting.canvas import Canvas
+from boildown.engine.plan import Draft
+from boildown.engine.quantiser import Quantiser
 from boildown.engine.schedule import Stepper
 from boildown.ops.optimiser import Optimiser
 
@@ -81,6 +83,20 @@ class Painter(Stepper):
         if self.batch >= 0:
             rows = self._rows()
             self.pictures[rows] = to_levels(self.canvas.finished()[: rows.stop - rows.start])
+
+    def finished(self, pixel_range: tuple[float, float]) -> Tensor:
+        """All the pictures on the source's scale, class by class."""
+        low, high = pixel_range
+        return self.in_class_order().float().div_(255).mul_(high - low).add_(low)
+
+    def in_class_order(self) -> Tensor:
+        self.store_batch()
+        return self.pictures.cpu()
+
+    def draft(self, images: Tensor) -> Draft:
+        task = self.task
+        labels = torch.arange(task.classes).repeat_interleave(task.ipc)
+        return Draft(Quantiser.holding(images, task), labels, task.protocol.recipe, history=self.history.points())
 
     def _within_batch(self, progress: float) -> float:
         if self.began is None:

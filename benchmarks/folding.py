@@ -1,0 +1,81 @@
+"""Data that arrives in instalments, each seen once, and sets from several places."""
+
+from argparse import Namespace
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import boildown
+from benchmarks.harness import publish
+from boildown.core.hardware import Hardware
+from boildown.core.randomness import stream
+from boildown.ops.clustering import kmeans, squared_distances
+from boildown.training.teacher import Teacher
+
+PARTS = 5
+
+
+def _in_kinds(features: torch.Tensor) -> torch.Tensor:
+    """Each row's cluster. The rows nearest to a centre choose first, and a full cluster takes no more."""
+    distances = squared_distances(features, kmeans(features, PARTS, stream(0, "kinds"))[0])
+    parts, room = torch.full((len(features),), -1), [-(-len(features) // PARTS)] * PARTS
+    for place in distances.flatten().argsort().tolist():
+        row, part = divmod(place, PARTS)
+        if parts[row] < 0 and room[part]:
+            parts[row], room[part] = part, room[part] - 1
+    return parts
+
+
+def instalments(data: boildown.Data, teacher: Teacher | None = None) -> list[boildown.Data]:
+    """Equal parts of each class: alike, or else clusters of the teacher's features."""
+    parts = torch.empty_like(data.train.labels)
+    for rows in data.train.members:
+        features = teacher and teacher.ensemble.features(teacher.learners.train, rows)
+        parts[rows] = torch.arange(len(rows)) % PARTS if features is None else _in_kinds(features)
+    splits = (
+        {"train": data.train.part.subset(np.flatnonzero(parts == k)), "test": data.test.part} for k in range(PARTS)
+    )
+    return [boildown.Data(replace(data.corpus, parts=own)) for own in splits]
+
+
+def kept(path: Path, make: Callable[[], boildown.DistilledSet]) -> boildown.DistilledSet:
+    """With --keep, a benchmark that was stopped carries on."""
+    if not path.exists():
+        make().save(path)
+    return boildown.load(path)
+
+
+def _row(title: str, data: boildown.Data, folder: Path, **choices: object) -> tuple[str, ...]:
+    def made(name: str, source: boildown.Data, **more: object) -> boildown.DistilledSet:
+        path = folder / f"{title} {name}.safetensors"
+        return kept(path, lambda: boildown.distill(source, check=False, **choices | more))
+
+    def folded(name: str, parts: list[boildown.Data]) -> boildown.DistilledSet:
+        memory = None
+        for k, part in enumerate(parts):
+            memory = made(f"{name} {k}", part, memory=memory, seed=k)
+        return memory
+
+    def scored(small: boildown.DistilledSet) -> str:
+        found = boildown.evaluate(small, data, runs=1, baseline=False)
+        print(title, [round(100 * result["mean"], 1) for result in found["results"]], flush=True)
+        return f"{100 * found['overall']['mean']:.1f}"
+
+    whole = made("all", data)
+    scores = [scored(whole), scored(folded("alike", instalments(data)))]
+    kinds = instalments(data, Teacher.of(data.train, whole.protocol, Hardware.detect(), 0, {}, len(whole)))
+    return title, *scores, scored(folded("kinds", kinds)), scored(made("last", kinds[-1]))
+
+
+def folding(options: Namespace, scratch: Path) -> None:
+    """Five instalments of CIFAR-10 and of the flowers, beside a run on all the data and one on the last of them."""
+    folder, flowers = Path(options.keep or scratch), boildown.read(options.flowers, size=224)
+    rows = [_row("CIFAR-10, ipc 10", boildown.read(options.cifar), folder, ipc=10)]
+    rows.append(_row("Flowers, ipc 2", flowers, folder, ipc=2, protocol="pretrained"))
+    publish("folding", ("Data", "All at once", "Five alike", "Five kinds", "The last kind alone"), rows)
+
+
+BENCHMARKS = {"folding": folding}
