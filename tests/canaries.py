@@ -40,7 +40,7 @@ def release_of(images, labels, epsilon):
         contextlib.suppress(StopIteration),
     ):
         boildown.distill(data, test=data, epsilon=epsilon, delta=DELTA, check=False, device="cpu")
-    return fitted.call_args.args[0]
+    return fitted.call_args.args[0][0]
 
 
 def right_guesses(epsilon, fault, canaries, guesses):

@@ -50,6 +50,8 @@ def as_a_reader(monkeypatch, tmp_path):
     monkeypatch.setattr(known, "fetch", lambda _: Path("numbered"))
     for folder, names in {"data": "abc", "january": "ab", "february": "cd", "numbered": "0123456789"}.items():
         class_folders(folder, list(names), each=30)
+    for seed, folder in enumerate(("north", "south"), 1):
+        class_folders(folder, list("ab"), each=30, seed=seed)
     for i, (image, label) in enumerate(zip(*patterns([12, 12]), strict=True)):
         write(f"photos/{label}/{i}.png", encoded(image.repeat(17, 0).repeat(17, 1)))
     shutil.copy("photos/0/0.png", "new.jpg")

@@ -14,9 +14,9 @@ from samples import patterns, rng
 from scipy.stats import kstest, norm
 
 import boildown
-from boildown.core.guarantee import composed
 from boildown.data.units import held_out_by_unit, units_of
 from boildown.privacy import mechanism, releases
+from boildown.privacy.composition import Spend, composed
 from boildown.privacy.mechanism import Curator, noise_multiplier
 from boildown.privacy.probes import Probe, clouds
 
@@ -149,10 +149,30 @@ def test_copies_are_separate_units_unless_they_are_named_as_a_group():
     assert len(set(units)) == 5 and units[2] == units[3]
 
 
-def test_budgets_add_up_or_lapse():
-    one, two = ({"epsilon": epsilon, "delta": 1e-5, "unit": "image"} for epsilon in (1.0, 2.0))
-    assert composed([one, two]) == {"epsilon": 3, "delta": 2e-5, "unit": "image"}
-    assert composed([one, None]) is None and composed([one, two | {"unit": "group"}]) is None
+def spend(epsilon, *names, **changes):
+    return Spend({"epsilon": epsilon, "delta": 1e-5, "unit": "image"} | changes, names)
+
+
+@pytest.mark.parametrize(("count", "known"), [(1, 1), (2, 1.47), (5, 2.44)])
+def test_releases_compose_as_a_second_accountant_says(count, known):
+    total = composed([spend(1, str(i)) for i in range(count)])
+    mu, epsilon = math.sqrt(count) / noise_multiplier(1, 1e-5), total["epsilon"]
+    assert total == {"epsilon": pytest.approx(known, abs=0.006), "delta": 1e-5, "unit": "image"}
+    assert 0.97e-5 < norm.cdf(mu / 2 - epsilon / mu) - math.exp(epsilon) * norm.cdf(-mu / 2 - epsilon / mu) <= 1e-5
+
+
+def test_a_release_counts_once_and_distinct_people_pay_the_most_that_one_site_does():
+    assert composed([spend(1, "a"), spend(1.47, "a", "b"), spend(1, "b")])["epsilon"] == 1.47
+    assert composed([spend(1, "a"), spend(2, "b", delta=1e-6)], disjoint=True) == spend(2).privacy
+    with pytest.raises(boildown.InputError, match="people in common"):
+        composed([spend(1, "a", "b"), spend(1, "b", "c")], disjoint=True)
+
+
+def test_budgets_lapse_or_are_summed_past_the_accountants_range():
+    assert composed([spend(1, "a"), Spend(None, ["b"])]) is None
+    assert composed([spend(1, "a"), spend(1, "b", unit="group")]) is None
+    assert composed([spend(400, "a"), spend(1, "b")]) == {"epsilon": 401, "delta": 2e-5, "unit": "image"}
+    assert composed([spend(0.001, "a", delta=0.1), spend(50, "b", delta=1e-30)])["epsilon"] < 50
 
 
 @pytest.mark.parametrize(("right", "guesses", "known"), [(75, 100, 0.70), (100, 100, 3.47), (1000, 1000, 5.78)])

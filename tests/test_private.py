@@ -84,18 +84,24 @@ def test_unlike_data_with_one_release_gives_the_same_bytes_in_all_that_is_shared
     images, labels = patterns([60, 7, 25], seed=5)
     dim_grey_and_symmetric = (images // 4 + images[:, :, ::-1] // 4)[..., :1].repeat(3, -1), labels
     network = {"network": backbone} if protocol == "pretrained" else {}
-    shared = []
+    shared, test = [], patterns([5] * 3, seed=9)
     for data in (patterns([40, 40, 40]), dim_grey_and_symmetric):
         Path("out").mkdir()
-        boildown.distill(data, "out/set.safetensors", protocol=protocol, **SHORT | network)
+        boildown.distill(data, "out/set.safetensors", protocol=protocol, test=test, **SHORT | network)
         for export in ("x.npz", "x.parquet", "folder"):
             boildown.export("out/set.safetensors", f"out/{export}")
         boildown.report(
-            "out/set.safetensors", "out/x.html", data=data, runs=1, full_epochs=0, **network or {"network": "mlp"}
+            "out/set.safetensors",
+            "out/x.html",
+            data=data,
+            test=test,
+            runs=1,
+            full_epochs=0,
+            **network or {"network": "mlp"},
         )
         shared.append({path: path.read_bytes() for path in Path("out").rglob("*") if path.is_file()})
         shutil.rmtree("out")
-    assert len(shared[0]) == 14 and shared[0] == shared[1]
+    assert len(shared[0]) == 15 and shared[0] == shared[1]
 
 
 def test_one_seed_gives_another_set_each_time(toy, private):
@@ -129,11 +135,11 @@ def test_painting_carries_on_with_the_data_gone(toy_file, backbone, draws):
 
 def test_what_is_kept_for_resuming_does_not_name_the_data_and_serves_no_other_run(toy, draws):
     interrupted("Distilling", toy, "set.safetensors", step=2)
-    release = tensorfile.read(Path("set.safetensors.release"), "release", 2)
-    assert release.keys() == {"identity", "classes", "shape", "unit", "backbones", "origin", "release", "images"}
-    assert release["identity"] == {"epsilon": 2, "delta": 1e-5} and release["origin"]["thresholds"] == [0, 0, 0]
+    release = tensorfile.read(Path("set.safetensors.release"), "release", 3)
+    assert release.keys() == {"identity", "releases", "images"} and release["identity"] == {"epsilon": 2, "delta": 1e-5}
+    assert release["releases"][0].keys() == {"name", "privacy", "classes", "shape", "backbones", "held_out", "release"}
     mark = data_for(boildown.distill(toy, **SHORT), toy).train.fingerprint
-    assert mark not in repr([release, tensorfile.read(Path("set.safetensors.checkpoint"), "checkpoint", 2)])
+    assert mark not in repr([release, tensorfile.read(Path("set.safetensors.checkpoint"), "checkpoint", 3)])
     draws.clear()
     for data, epsilon, why in [
         (toy, 1, "epsilon"),
@@ -230,7 +236,8 @@ def test_scores_and_audits_reach_the_user_and_not_the_page(toy, private, hurried
 def test_later_scores_find_the_private_hold_out_without_the_cache(monkeypatch):
     data, seen = (*patterns([40, 40]), np.arange(80) // 4), []
     monkeypatch.setattr(mechanism.Curator, "counts", lambda self, share: seen.append(self._inputs) or torch.ones(2))
-    small = boildown.distill(data, **SHORT)
+    monkeypatch.setattr("boildown.api.distilling.check_outcome", lambda *_: None)
+    small = boildown.distill(data, **SHORT | {"check": True})
     monkeypatch.setenv("BOILDOWN_CACHE", "empty")
     paired, train = data_for(small, data), seen[0].func.__self__
     assert paired.train.fingerprint == train.fingerprint and len(paired.test) == 80 - len(train) > 0
@@ -261,8 +268,8 @@ def test_joined_sets_report_the_composed_budget_or_none(toy, private, small, cap
     images, labels = patterns([30, 30], seed=1)
     later = images, labels + 7
     grown = boildown.distill(later, memory=private, **SHORT | {"epsilon": 1})
-    assert grown.privacy == grown.summary["privacy"] == {"epsilon": 3, "delta": 2e-5, "unit": "image"}
-    assert boildown.merge(private, grown).privacy["epsilon"] == 5
+    assert grown.privacy == grown.summary["privacy"] == GUARANTEE | {"epsilon": pytest.approx(2.3, abs=0.02)}
+    assert boildown.merge(private, grown).privacy == grown.privacy
     with pytest.raises(InputError, match="would lose its guarantee"):
         boildown.distill(later, memory=private, **SHORT | {"epsilon": None})
     assert boildown.merge(private, small).privacy is None and "no guarantee" in caplog.text

@@ -218,3 +218,21 @@ def test_an_abridged_protocol_is_cheap_and_keeps_what_the_set_was_made_for(name)
     brief = whole.abridged(100)
     assert brief.recipe.width == 32 and math.isclose(brief.recipe.updates(100), 500)
     assert replace(brief, recipe=whole.recipe) == whole and brief.recipe.loss == whole.recipe.loss
+
+
+def test_a_whitened_set_is_scored_behind_the_whitening_that_fit_has(whitened, toy, monkeypatch):
+    seen, train = [], scoring.train_model
+
+    def spy(protocol, take, count, *rest):
+        seen.append(take(torch.arange(count)).x)
+        return train(protocol.shortened(2, count), take, count, *rest)
+
+    monkeypatch.setattr(scoring, "train_model", spy)
+    monkeypatch.setattr(scoring, "_CACHE_VERSION", "spied")
+    own, named = (
+        boildown.evaluate(whitened, toy, protocol=name, runs=1, baseline=False)["results"][0]
+        for name in (None, "quick")
+    )
+    assert (own["whitening"], named["whitening"], own["updates"]) == ("spectral", "zca", 500)
+    fitted = whitened.fit().prepare(whitened.images)
+    assert torch.allclose(seen[0], fitted, atol=1e-5) and not torch.allclose(seen[1], fitted, atol=0.01)

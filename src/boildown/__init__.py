@@ -17,12 +17,13 @@ from boildown.api.sharing import export, merge
 from boildown.core.display import quiet
 from boildown.core.errors import InputError
 from boildown.core.progress import watch
+from boildown.core.version import VERSION
 from boildown.core.world import together
 lazy from boildown.data.dataset import Data
 lazy from boildown.sets.distilled import DistilledSet
 lazy from boildown.training.classifier import Classifier
 
-__version__ = "0.2.0"
+__version__ = VERSION
 __all__ = [
     "Classifier",
     "Data",

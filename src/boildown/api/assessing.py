@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
 from itertools import groupby
 from typing import Any
 
@@ -13,7 +14,7 @@ from boildown.core.files import digest
 from boildown.core.hardware import Hardware
 from boildown.core.protocol import Protocol
 from boildown.core.task import NetworkFactory, Task
-from boildown.core.verdict import Spread
+from boildown.core.verdict import Spread, cost_of_privacy
 from boildown.data.dataset import Data
 from boildown.engine.starts import Starts
 from boildown.evaluation.figures import figures_of, full_verdict
@@ -46,6 +47,7 @@ class Assessment:
     factories: Mapping[str, NetworkFactory]
     # Whether the selector's picks train the first network alone, and the set gets more runs only if in doubt.
     thrifty: bool = False
+    as_fitted: bool = True  # Whether it whitens as the file alone can, and not by a matrix from the data.
     teacher: Teacher | None = None  # The one behind the set's soft labels, if it is still at hand.
 
     def of(self, protocols: Sequence[Protocol], runs: int, draws: int, full_epochs: int | None = 0) -> dict[str, Any]:
@@ -78,7 +80,8 @@ class Assessment:
         selections: dict[str | None, Tensor] = {}
         for protocol in protocols:
             if (model := protocol.pretrained_model) not in scorers:
-                scorers[model] = Scorer.of(self.data, protocol, self.hardware, self.seed, self.factories)
+                scorer_of = partial(Scorer.as_fitted, self.small) if self.as_fitted else Scorer.of
+                scorers[model] = scorer_of(self.data, protocol, self.hardware, self.seed, self.factories)
             scorer, guide = scorers[model], selectors_protocol(protocol, protocols, self.small.protocol)
             if baseline and guide.backbone not in selections:
                 selections[guide.backbone] = self._picks(scorer, guide)
@@ -128,7 +131,8 @@ class Assessment:
         for contest, kinds in plans:
             scorer, protocol = contest.scorer, contest.protocol
             result: dict[str, Any] = {"network": protocol.recipe.network, "protocol": protocol.name}
-            result["recipe"] = asdict(protocol.recipe)
+            result["recipe"], result["updates"] = asdict(protocol.recipe), protocol.recipe.updates(len(self.small))
+            result["whitening"] = "none" if protocol.pretrained_model else scorer.preparation.space.kind
             result |= scorer.score_set(self.small, protocol, runs)
             result |= {kind: scorer.score(some) if some else None for kind, some in kinds.items() if kind != "set"}
             results.append(result | self._ranking(contest, result, full_epochs if full_epochs or not results else 0))
@@ -199,6 +203,8 @@ class Assessment:
                 repeats = [*repeats, first.scorer.score_random(small, brief, 1 + lacking)]
         own = Spread(0.0) if all(contest.protocol.is_solved for contest in contests) else spread_of(judged, test)
         found = judge_runs(overall, overall["random"], repeats, test, own=own)
+        if small.privacy and found["outcome"] == "worse":
+            found["verdict"] = cost_of_privacy(overall[found["judged_by"]], overall["random"][found["judged_by"]])
         figures = figures_of(results, judged, test, private=bool(small.privacy))
         verdict = full_verdict(found["verdict"], figures, overall["networks"], selector["name"], small.protocol)
         return found | {"verdict": verdict, "figures": figures, "overall": overall}

@@ -18,6 +18,7 @@ from boildown.api.reading import load, read_for
 from boildown.core.display import public
 from boildown.core.errors import InputError, choose, require_whole
 from boildown.core.files import PathLike, claim_output, write_text
+from boildown.core.guarantee import USUAL_DELTA, parse_guarantee
 from boildown.core.world import World
 from boildown.data.options import ClassesOption, described
 lazy from boildown.api.planning import default_maker, maker_for
@@ -27,6 +28,7 @@ lazy from boildown.core.protocol import FINETUNE, PROTOCOLS, is_backbone
 lazy from boildown.core.task import NetworkFactory
 lazy from boildown.data.dataset import Data
 lazy from boildown.data.sizes import SizeOption
+lazy from boildown.data.units import held_out_by_unit, without_lookalikes
 lazy from boildown.engine.checkpoint import sole_writer
 lazy from boildown.engine.plan import Choices
 lazy from boildown.evaluation.scores import judge_runs
@@ -34,9 +36,12 @@ lazy from boildown.forms import FORMS
 lazy from boildown.inits import REAL_STARTS
 lazy from boildown.networks.catalogue import resolve_network
 lazy from boildown.pages import charts, reports, tables
+lazy from boildown.privacy import ledger
+lazy from boildown.privacy.released import Released
 
 log = logging.getLogger(__name__)
 _DEFAULT_SECONDS = 60.0
+_RELEASE = "noisy.release"
 
 
 @public
@@ -49,6 +54,8 @@ def compare(
     seed: int | Sequence[int] | None = None,
     ipc: int | Sequence[int] | None = None,
     bytes: int | str | Sequence[int | str] | None = None,
+    epsilon: float | None = None,
+    delta: float = USUAL_DELTA,
     time: float | str | None = None,
     steps: int | None = None,
     preset: str = "fast",
@@ -71,6 +78,7 @@ def compare(
     `steps` is given. With several `ipc` or `bytes`, the page plots accuracy against size, under that of all the data.
 
     Args:
+        epsilon: Make every set from one private release, which the folder keeps. So this is spent once.
         protocol: With `finetune`, the sets are made for `pretrained`.
         network: What each set is made for and scored on, in place of the protocol's own.
     """
@@ -89,6 +97,8 @@ def compare(
     scoring = {"runs": require_whole("runs", runs, 1), "network": network, "protocol": FINETUNE if tuned else None}
     world = Hardware.detect(device).world
     given = _several(method, None)
+    if (guarantee := parse_guarantee(epsilon, delta)) and (real := [str(one) for one in given if _selects(one)]):
+        raise InputError(f"{real[0]} picks real images, which cannot be private. Leave it or --epsilon out.")
     implied = {maker_for(one).authors_protocol(preset) or "plain" for one in given if not _selects(one)}
     named = protocol and choose("protocol", "pretrained" if tuned else protocol, {name: name for name in PROTOCOLS})
     authors = implied.pop() if len(implied) == 1 else None
@@ -99,12 +109,15 @@ def compare(
     source = read_for(made_for, data, size, test)
     terms = {"ipc": None, unit: sizes if len(sizes) > 1 else sizes[0]} | shared
     terms |= {"protocol": protocol or made_for, "network": network_name, "runs": scoring["runs"]}
-    folder = world.lead(lambda: _claim(Path(output).expanduser(), terms, source))
+    private: dict[str, Any] = dict(zip(("epsilon", "delta"), guarantee, strict=True)) if guarantee else {}
+    folder = world.lead(lambda: _claim(Path(output).expanduser(), terms | {"guarantee": private or None}, source))
+    private |= {"release": folder / _RELEASE} if guarantee else {}
+    paid = (folder / _RELEASE).exists()
     with ExitStack() as stack:
         world.lead(lambda: stack.enter_context(sole_writer(folder / "table.json")))
         cells = world.lead(lambda: _earlier(folder))
         for (known, chosen), stored_as, budget, number in product(methods.items(), forms, sizes, seeds):
-            choices = Choices(form=stored_as, preset=preset)
+            choices = Choices(form=stored_as, preset=preset, private=bool(guarantee))
             name = (
                 known or default_maker(made_for, budget if unit == "ipc" else None, source.shape[0] == 3, choices).name
             )
@@ -121,22 +134,33 @@ def compare(
                 "bytes": None,
                 unit: budget,
             }
-            making = shared | {
-                unit: budget,
-                "method": chosen,
-                "protocol": made_for,
-                "network": network,
-                "device": device,
-            }
+            making = (
+                shared
+                | private
+                | {
+                    unit: budget,
+                    "method": chosen,
+                    "protocol": made_for,
+                    "network": network,
+                    "device": device,
+                }
+            )
             if _selects(chosen):
                 making |= {"steps": None, "preset": "fast", "time": shared["time"] if name == "grow" else None}
             cells[key] = _run_cell(cell, folder, source, making, scoring)
         # One size is a race between methods, which needs no ceiling.
         full = _ceiling(folder, list(cells.values()), source, scoring, device) if len(sizes) > 1 else None
         done = [{"ipc": None, "bytes": None, unit: sizes[0]} | cell for cell in cells.values()]
-        return results.shown(
-            results.Comparison, world.lead(lambda: _publish(folder, done, terms | {"full": full}, source))
-        )
+        terms |= {"full": full} | world.lead(lambda: _cost(folder / _RELEASE, paid, source))
+        scored_on = Data(without_lookalikes(held_out_by_unit(source.corpus))) if guarantee else source
+        return results.shown(results.Comparison, world.lead(lambda: _publish(folder, done, terms, scored_on)))
+
+
+def _cost(release: Path, paid_before: bool, source: Data) -> dict[str, Any]:
+    if not release.exists():
+        return {"privacy": None, "spent": None}
+    privacy, total = Released.load(release).privacy, ledger.total(ledger.spent_on(source.train.part, None))
+    return {"privacy": privacy, "spent": {"epsilon": 0.0 if paid_before else privacy["epsilon"], "total": total}}
 
 
 def _selects(method: object) -> bool:

@@ -1,7 +1,8 @@
 """`distill`."""
 
 import logging
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -14,14 +15,15 @@ from boildown.api.results import DryRun, shown
 from boildown.core.display import public
 from boildown.core.errors import InputError, require_whole
 from boildown.core.files import PathLike, claim_output
-from boildown.core.guarantee import parse_guarantee
+from boildown.core.guarantee import USUAL_DELTA, parse_guarantee
 from boildown.core.summary import Check, Summary
 from boildown.core.world import World
-from boildown.data.options import ClassesOption, described
+from boildown.data.options import ClassesOption, described, undescribed
 from boildown.data.sizes import SizeOption, parse_size
 lazy from boildown.api.checking import check_outcome, refuse_copied_test
 lazy from boildown.api.planning import Request
 lazy from boildown.api.private import PrivateRun
+lazy from boildown.api.release_files import ReleaseFiles
 lazy from boildown.api.resizing import classes_to_resize, resized
 lazy from boildown.core.contracts import Method
 lazy from boildown.core.task import NetworkFactory
@@ -35,7 +37,6 @@ lazy from boildown.sets.distilled import DistilledSet, as_set
 lazy from boildown.sets.grid import write_grid
 
 log = logging.getLogger(__name__)
-_DELTA = 1e-5
 Output = PathLike | Callable[[int], PathLike] | None
 # A TypedDict evaluates its annotations, which would import torch. An alias waits.
 type _Method = str | type[Method] | None
@@ -50,6 +51,8 @@ class _Options(TypedDict, total=False):
     bytes: int | str | None
     epsilon: float | None
     delta: float
+    release: PathLike | Sequence[PathLike] | None
+    disjoint: bool
     time: float | str | None
     steps: int | None
     method: _Method
@@ -81,23 +84,27 @@ class _Options(TypedDict, total=False):
 
 @overload
 def distill(
-    data: Any, output: Output = None, *, dry_run: Literal[False] = False, **options: Unpack[_Options]
+    data: Any = None, output: Output = None, *, dry_run: Literal[False] = False, **options: Unpack[_Options]
 ) -> DistilledSet: ...
 @overload
-def distill(data: Any, output: Output = None, *, dry_run: Literal[True], **options: Unpack[_Options]) -> DryRun: ...
+def distill(
+    data: Any = None, output: Output = None, *, dry_run: Literal[True], **options: Unpack[_Options]
+) -> DryRun: ...
 @overload
 def distill(
-    data: Any, output: Output = None, *, dry_run: bool, **options: Unpack[_Options]
+    data: Any = None, output: Output = None, *, dry_run: bool, **options: Unpack[_Options]
 ) -> DistilledSet | DryRun: ...
 @public
 def distill(
-    data: Any,
+    data: Any = None,
     output: Output = None,
     *,
     ipc: int | None = None,
     bytes: int | str | None = None,
     epsilon: float | None = None,
-    delta: float = _DELTA,
+    delta: float = USUAL_DELTA,
+    release: PathLike | Sequence[PathLike] | None = None,
+    disjoint: bool = False,
     time: float | str | None = None,
     steps: int | None = None,
     method: str | type[Method] | None = None,
@@ -135,7 +142,10 @@ def distill(
             `ipc`, and returns the path.
         ipc: The storage budget, in images for each class. By default 10, or a tenth of a typical class if that is less.
         bytes: A budget for the whole file instead, such as 40000 or "120kB".
-        epsilon: Make the set (epsilon, delta)-differentially private. Every such run spends this much again.
+        epsilon: Make the set (epsilon, delta)-differentially private. Each new release spends this much again.
+        release: A file in which to keep the noisy release. If it exists, the set is made from it at no further cost,
+            and `data` and `epsilon` may be left out. Several that exist are added together.
+        disjoint: Declare that no person is behind two of the releases, or behind both the data and the memory.
         time: Seconds, or text such as "5m", for everything up to the saved file.
         steps: A fixed length instead, which makes the run repeatable.
         method: By default `frepo`, or `paint` for pretrained models and for a plain colour set of 40 or more a class.
@@ -155,13 +165,17 @@ def distill(
     """
     started = monotonic()
     data = described(data, label_column, group_column, split_column, classes)
-    (ipc, bytes), guarantee = parse_budget(ipc, bytes), parse_guarantee(epsilon, delta, _DELTA)
-    if guarantee and ipc is None and memory is None:  # Class sizes are private.
-        ipc = DEFAULT_IPC
+    (ipc, bytes), guarantee = parse_budget(ipc, bytes), parse_guarantee(epsilon, delta)
+    is_private = bool(guarantee or release)
+    if disjoint and not (is_private and (memory is not None or not isinstance(release, str | os.PathLike | None))):
+        raise InputError("--disjoint is for several --release files, or for a private --memory. Leave it out.")
+    if undescribed(data)[0] is None and not release:
+        raise InputError("There is no data to distil. Give DATA, or a --release that exists.")
     settings = gather_overrides(config, set, steps=steps, init=init, sampler=sampler, network=network)
     options: dict[str, Any] = {"seed": require_whole("seed", seed, 0), "device": device, "protocol": protocol}
     options |= {"form": form, "preset": preset, "boost": boost, "seconds": parse_time(time), "bytes": bytes}
-    options |= {"flip": flip, "soft_labels": soft_labels, "growing": growing, "private": bool(guarantee)}
+    options |= {"flip": flip, "soft_labels": soft_labels, "growing": growing, "private": is_private}
+    options["disjoint"] = disjoint
 
     with _Output(output, overwrite, dry_run) as out:
         out.claim(ipc)
@@ -169,8 +183,11 @@ def distill(
         wanted, earlier = parse_size(size), None if memory is None else out.world.lead(lambda: as_set(memory))
         request = Request.of(ipc, method, settings, memory=earlier, **options)
         out.enter_context(request.hardware.without_tf32())
-        private = PrivateRun(*guarantee, out.path) if guarantee else None
-        request, real = private.read(request, data, wanted, test) if private else request.read(data, wanted, test)
+        out.claim(request.ipc)
+        private = PrivateRun(ReleaseFiles.of(guarantee, release, disjoint, out.path)) if is_private else None
+        request, real = (
+            private.read(request, data, wanted, test, check) if private else request.read(data, wanted, test)
+        )
         out.claim(request.ipc)
         if real:
             _say_what_was_read(real, data, ipc, request)
@@ -193,6 +210,7 @@ def distill(
             out.enter_context(_loss_curve(plan, tensorboard))
         outcome = _run_to_size(plan, source, out.path)
         summary = _summary(outcome, out.path, out.save(outcome.small), monotonic() - started)
+        summary |= {"spent": private.cost(real)} if private else {}
         found = _checked(outcome, plan, real) if check else None
 
     small = outcome.small

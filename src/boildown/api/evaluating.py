@@ -50,8 +50,8 @@ def evaluate(
 
     Args:
         set: A set, its file, or a file that `convert` reads.
-        protocol: The training to score it under. By default, the one that it was made for. `finetune` trains all
-            of a pretrained model.
+        protocol: The training to score it under. By default, just what `fit()` does. Named, a protocol that whitens
+            fits ZCA on the data, as papers do. `finetune` trains all of a pretrained model.
         network: One or several architectures to train in place of the protocol's own.
         baseline: Also score random subsets and a selector's picks of the same storage, under the same training.
         full_epochs: Also train on all the data for this many epochs, for the ceiling and hard-label recovery.
@@ -68,6 +68,6 @@ def evaluate(
     small = set if isinstance(set, DistilledSet) else hardware.world.lead(lambda: as_set(set))
     chosen, (names, factories) = protocol_for(protocol, small, flip), resolve_networks(network)
     protocols = [chosen.with_network(name, named("quick", small.sizes)) for name in names] or scored_networks(chosen)
-    assessment = Assessment(small, data_for(small, data, test), hardware, seed, factories)
+    assessment = Assessment(small, data_for(small, data, test), hardware, seed, factories, as_fitted=protocol is None)
     log.info("Scoring on %s.", hardware.describe())
     return results.shown(results.Evaluation, assessment.of(protocols, runs, runs if baseline else 0, full_epochs))

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from torch import Generator
@@ -107,6 +108,8 @@ class Request:
         if choices.seconds is not None and "steps" in settings:
             raise InputError("--time and --steps both set the length of the run. Give one of them.")
         hardware = Hardware.detect(device, str(settings.get("precision", "auto")).strip())
+        if ipc is None and (choices.memory or choices.private):  # A private run must not look at the classes' sizes.
+            ipc = choices.memory.sizes.ipc if choices.memory else DEFAULT_IPC
         request = Request(ipc, maker, protocol, choices, factories, seed, hardware, options.get("growing", False))
         try:
             request.checked()
@@ -124,11 +127,11 @@ class Request:
         maker.check(self.choices, name)
         return name, maker
 
-    def read(self, data: Any, size: Size | None, test: Any) -> tuple[Request, Data]:
+    def read(self, data: Any, size: Size | None, test: Any, hold_out: bool = True) -> tuple[Request, Data]:
         """Read the data on every rank. What the request left to the data is settled in the one that is returned."""
         memory, world = self.choices.memory, self.hardware.world
         size = size or (memory.shape[1:] if memory else None)
-        opened = open_private if self.choices.private else open_source
+        opened = partial(open_private, hold_out=hold_out) if self.choices.private else open_source
 
         def at(size: Size | None, for_photos: Size | None) -> Corpus:
             return opened(data, size, test, memory is not None, for_photos)
@@ -149,11 +152,15 @@ class Request:
                 log.warning("No pretrained model can be had, so the set is made for the plain protocol.")
                 request, corpus = self, at(size, None)
         if self.ipc is None:
-            request = replace(request, ipc=memory.sizes.ipc if memory else default_ipc(corpus.counts("train")))
+            request = replace(request, ipc=default_ipc(corpus.counts("train")))
         source = as_in_memory(corpus, memory) if memory else Data(corpus)
         if len(set(world.gather(source.train.fingerprint))) > 1:
             raise InputError("The processes read different data. Give every machine the same copy of it.")
         return request, source
+
+    def for_release(self, backbones: str | None) -> Request:
+        """A release that exists settles what the data would have."""
+        return replace(self, photos=bool(backbones), backbones=backbones or self.backbones)
 
     def with_past(self, data: Data, counts: Sequence[int]) -> Request:
         """Settle what a memory is to the data, which has `counts` real images."""

@@ -5,8 +5,10 @@ The real data goes into `_released`, and nowhere else that the set depends on.
 
 import logging
 import os
+import secrets
 import time
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,6 +18,7 @@ import torch
 from torch import Tensor
 
 from boildown.api.planning import Request
+from boildown.api.release_files import ReleaseFiles
 from boildown.core.errors import InputError
 from boildown.core.files import cache_folder, digest
 from boildown.core.randomness import stream
@@ -26,86 +29,97 @@ from boildown.data.generated import Surrogate
 from boildown.data.keeping import keep
 from boildown.data.options import undescribed
 from boildown.data.sizes import Size
-from boildown.engine.checkpoint import RELEASE, Checkpoint, path_for, refuse_unfinished
+from boildown.engine.memory import as_in_memory
 from boildown.engine.plan import Source
-from boildown.privacy import releases, surrogate
-from boildown.privacy.advice import advise, state_need
+from boildown.privacy import ledger, releases, surrogate
+from boildown.privacy.advice import advise, state_need, state_total
+from boildown.privacy.composition import composed
 from boildown.privacy.effort import TIME_SHARE, Effort
 from boildown.privacy.mechanism import Curator, noise_multiplier
+from boildown.privacy.released import Released
 from boildown.sets.origin import Origin
 from boildown.training.describing import Describer
 
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Released:
-    """All that a private run knows of its data: public facts, the noisy statistics, and what is made from those."""
-
-    classes: list[str]
-    shape: list[int]
-    unit: str
-    backbones: str | None
-    origin: dict[str, Any]
-    release: releases.Release
-    images: Tensor | None = None  # Of the surrogate, once it is made.
-
-
-@dataclass(frozen=True)
+@dataclass
 class PrivateRun:
-    epsilon: float
-    delta: float
-    output: Path | None
+    files: ReleaseFiles
+    path: Path | None = None  # Of the data, if it has one.
+    spent: float = 0.0  # The epsilon of a release that this sitting made.
 
-    def read(self, request: Request, data: Any, size: Size | None, test: Any) -> tuple[Request, Data | None]:
-        """Like `Request.read`. Data that is gone is not needed if its release was kept."""
-        source, kept = undescribed(data)[0], request.hardware.world.lead(self._kept)
+    def read(
+        self, request: Request, data: Any, size: Size | None, test: Any, check: bool
+    ) -> tuple[Request, Data | None]:
+        """Like `Request.read`. With a release at hand, the data serves only the check, and may be gone."""
+        source, lead = undescribed(data)[0], request.hardware.world.lead
+        if isinstance(source, str | os.PathLike):
+            self.path = Path(source).expanduser().absolute()
+        if not (kept := lead(self.files.releases)):
+            if source is None:
+                raise InputError("There is no release to make a set from. Give the data, or an existing --release.")
+            return request.read(data, size, test, hold_out=check)
+        first, real = kept[0], None
+        if size not in (None, own := (first.shape[1], first.shape[2])):
+            raise self.files.differs(f"its size, which is {own[1]}x{own[0]}")
         try:
-            request, real = request.read(data, size, test)
+            if source is not None:
+                request, real = request.read(data, own if self.files.named else size, test, hold_out=first.held_out)
         except InputError:
-            if not (kept and isinstance(source, str | os.PathLike)) or Path(source).expanduser().exists():
+            if self.path is None or self.path.exists():
                 raise
             log.warning("Carrying on without the data, which is gone, and so without a check.")
-            return replace(request, photos=bool(kept.backbones), backbones=kept.backbones or request.backbones), None
-        if kept:
-            request.hardware.world.lead(partial(self._refuse_other, kept, real))
-        return request, real
+        if real and not lead(partial(self._is_from, kept, real)):
+            log.warning("This cache cannot tell that the release was made from this data, so there is no check.")
+            real = None
+        return request.for_release(first.backbones), real
 
     def source(self, request: Request, real: Data | None, started: float, dry_run: bool) -> Source:
         """The surrogate. Only the first rank works, and only on what no earlier sitting has kept."""
-        lead = request.hardware.world.lead
-        kept = lead(self._kept)
-        known: Any = real or kept
+        lead, memory = request.hardware.world.lead, request.choices.memory
+        kept = lead(self.files.releases)
+        known: Any = real or kept[0]
         # Planning on noise finds bad options before anything is spent.
         blank = surrogate.blank(tuple(known.shape), known.classes)
+        classes = as_in_memory(blank.corpus, memory).classes if memory and not real else known.classes
         plan = request.plan(blank)
         task, models = plan.task, plan.maker.models(plan.task)
-        effort = partial(Effort, task, request.choices.settings.get("steps"), request.choices.seconds)
-        privacy = {
-            "epsilon": self.epsilon,
-            "delta": self.delta,
-            "unit": kept.unit if kept else units.unit_name(known.corpus),
-        }
-        if kept and kept.backbones != models:
-            raise self._differs("the pretrained models")
-        if dry_run:
-            skipped = 0.0 if kept else lead(lambda: self._forecast(known, effort(), models))
-            return Source(blank, started - skipped, privacy=privacy, origin=Origin([], None))
+        effort = Effort(task, request.choices.settings.get("steps"), request.choices.seconds)
+        if kept and kept[0].backbones != models:
+            raise self.files.differs(f"the pretrained models, which are {kept[0].backbones or 'none'}")
         if kept:
-            log.info("Carrying on from the release that was made before, which spends nothing more.")
-        released = kept or lead(lambda: self._keep(self._released(known, effort(), models)))
+            log.info("Using the release that was made before, which spends nothing more.")
+        else:
+            assert real and self.files.guarantee
+            privacy: dict[str, Any] = dict(zip(("epsilon", "delta"), self.files.guarantee, strict=True))
+            privacy["unit"] = units.unit_name(real.corpus)
+            state_total(lead(lambda: ledger.spent_on(real.train.part, self.path)), privacy)
+            if dry_run:
+                skipped = lead(lambda: _forecast(real, privacy, effort, models))
+                return Source(blank, started - skipped, privacy=privacy, origin=Origin([], None))
+            kept, self.spent = [lead(lambda: self._released(real, privacy, effort, models))], privacy["epsilon"]
+        together = composed([one.spend for one in kept], self.files.disjoint)
+        if together is None:
+            raise InputError("Together these releases have no guarantee that means anything. Use fewer of them.")
+        source = Source(blank, started, privacy=together, origin=_origin(kept))
+        if dry_run:
+            return source
 
         # The clock starts again, or the set would show how long the real data took.
-        started, origin = time.monotonic(), Origin.stored(released.origin)
+        started, parts = time.monotonic(), [one.release for one in kept]
         if models:
-            data = Surrogate(blank.train.part, released.classes, released.release["means"])
+            lead(lambda: self.files.keep(kept))
+            data = Surrogate(blank.train.part, classes, releases.pooled_means(parts))
         else:
-            if released.images is None:
-                fit = partial(surrogate.fitted, released.release, effort(), stream(request.seed, "surrogate"))
-                released = lead(lambda: self._keep(replace(released, images=fit())))
-            assert released.images is not None
-            data = surrogate.augmented(released.images, released.classes, request.choices.flip)
-        return Source(data, started, 1 - TIME_SHARE, privacy, origin)
+            images = lead(lambda: self._surrogate(kept, effort))
+            data = surrogate.augmented(images, classes, request.choices.flip)
+        return source._replace(data=data, started=started, time_share=1 - TIME_SHARE)
+
+    def cost(self, real: Data | None) -> dict[str, Any]:
+        """For the user alone: what this run spent, and what the data has paid in all."""
+        total = real and ledger.total(ledger.spent_on(real.train.part, self.path))
+        return {"epsilon": self.spent, "total": total or None}
 
     @staticmethod
     def for_check(real: Data) -> Data | None:
@@ -113,62 +127,65 @@ class PrivateRun:
         if 0 in real.corpus.counts("train"):
             log.warning("There is no check, as a class has no training images.")
             return None
+        if real.corpus.test is None:
+            log.info("There is no check, as the release was made from all of the data. Pass --test DATA.")
+            return None
         return Data(units.without_lookalikes(real.corpus))
 
-    def _released(self, real: Data, effort: Effort, models: str | None) -> Released:
-        train, task, unit = real.train, effort.task, units.unit_name(real.corpus)
+    def _released(self, real: Data, privacy: dict[str, Any], effort: Effort, models: str | None) -> Released:
+        train, task, budget = real.train, effort.task, (privacy["epsilon"], privacy["delta"])
         inputs, describers = partial(train.images, device=task.hardware.device), _describers(task, models)
         members = torch.from_numpy(units.units_of(train.part))
-        curator = Curator(inputs, train.labels, members, task.classes, noise_multiplier(self.epsilon, self.delta))
+        curator = Curator(inputs, train.labels, members, task.classes, noise_multiplier(*budget))
         if describers:
             release = releases.of_photos(curator, describers, effort.photos(describers))
         else:
             release = releases.of_images(curator, task.shape, task.hardware.device, effort.passes)
+        ledger.record(name := secrets.token_hex(16), privacy, train.part, self.path)
         length = releases.noise_length(task.shape, describers)
-        advise(release["counts"].tolist(), real.classes, unit, self.epsilon, self.delta, length)
-        origin = Origin.anonymous(real, release["counts"].tolist())
-        keep(_receipt(origin, real), np.zeros(0))
-        return Released(real.classes, list(real.shape), unit, models, asdict(origin), release)
-
-    def _forecast(self, real: Data, effort: Effort, models: str | None) -> float:
-        describers = _describers(effort.task, models)
-        state_need(
-            units.unit_name(real.corpus), self.epsilon, self.delta, releases.noise_length(real.shape, describers)
-        )
-        return effort.forecast(len(real.train), describers)
-
-    def _file(self) -> Checkpoint | None:
-        identity = {"epsilon": self.epsilon, "delta": self.delta}
-        return None if self.output is None else Checkpoint(self.output, identity, RELEASE)
-
-    def _kept(self) -> Released | None:
-        if self.output and not path_for(self.output, RELEASE).exists():
-            refuse_unfinished(self.output)
-        content = (file := self._file()) and file.read()
-        return Released(**{key: value for key, value in content.items() if key != "identity"}) if content else None
-
-    def _keep(self, released: Released) -> Released:
-        if file := self._file():
-            file.write(vars(released))
+        advise(release["counts"].tolist(), real.classes, privacy["unit"], *budget, length)
+        Origin.remember(name, train.part)
+        keep(_receipt(name, real), np.zeros(0))
+        held_out = real.corpus.thresholds is not None
+        released = Released(name, privacy, real.classes, list(real.shape), models, held_out, release)
+        self.files.keep([released])
         return released
 
-    def _refuse_other(self, kept: Released, real: Data) -> None:
-        """The release names no data, so only the cache that saw it made can vouch for it."""
-        if not _receipt(Origin.stored(kept.origin), real).exists():
-            raise self._differs("the data or its groups, or was started with another cache")
+    def _surrogate(self, kept: Sequence[Released], effort: Effort) -> Tensor:
+        if (images := self.files.surrogate()) is None:
+            images = surrogate.fitted([one.release for one in kept], effort, stream(effort.task.seed, "surrogate"))
+            self.files.keep(kept, images)
+        return images
 
-    def _differs(self, what: str) -> InputError:
-        return InputError(
-            f"An unfinished run at this output differs in {what}. Repeat its command to finish it. Delete "
-            f"{self.output}.{RELEASE} and any checkpoint to start again, or choose another output."
-        )
+    def _is_from(self, kept: Sequence[Released], real: Data) -> bool:
+        """A release names no data, so only the cache that saw it made can vouch for it, or rule it out."""
+        if any(_receipt(one.name, real).exists() for one in kept):
+            return len(kept) == 1
+        if not self.files.named or all(
+            Origin([one.name], None).trained_on(real.train.part) is not None for one in kept
+        ):
+            other_cache = "" if self.files.named else ", or was started with another cache"
+            raise self.files.differs(f"the data or its groups{other_cache}")
+        return False
 
 
-def _receipt(origin: Origin, real: Data) -> Path:
-    """A file that exists only if this very data, with these units, was released under the origin's random name."""
+def _origin(kept: Sequence[Released]) -> Origin:
+    counts = torch.stack([one.release["counts"] for one in kept]).sum(0).round().long().tolist()
+    thresholds = [0] * len(counts) if all(one.held_out for one in kept) else None
+    return Origin([one.name for one in kept], thresholds, counts=counts)
+
+
+def _forecast(real: Data, privacy: dict[str, Any], effort: Effort, models: str | None) -> float:
+    describers = _describers(effort.task, models)
+    state_need(privacy["unit"], privacy["epsilon"], privacy["delta"], releases.noise_length(real.shape, describers))
+    return effort.forecast(len(real.train), describers)
+
+
+def _receipt(name: str, real: Data) -> Path:
+    """A file that exists only if this very data, with these units, was released under that random name."""
     train = real.train
     data = train.fingerprint, real.classes, units.unit_name(real.corpus), units.units_of(train.part).tolist()
-    return cache_folder("origins") / f"{digest(origin.fingerprints, data)}.npy"
+    return cache_folder("origins") / f"{digest([name], data)}.npy"
 
 
 def _describers(task: Task, models: str | None) -> list[Describer]:

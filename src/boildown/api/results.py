@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, Literal, NotRequired, Required, TypedDict, cast
 
-from boildown.core.summary import Figures, Measure, Outcome, Privacy
+from boildown.core.summary import Figures, Measure, Outcome, Privacy, Spent
 
 Setting = bool | int | float | str
 
@@ -57,6 +57,8 @@ class NetworkScore(Score):
     network: str
     protocol: str
     recipe: dict[str, Setting]
+    updates: int
+    whitening: str
     confusion: list[list[float]] | None
     random: Score | None
     hard_random: Score | None
@@ -274,6 +276,8 @@ class Comparison(TypedDict):
     picks: list[Entry]  # For each size, the real images that the sets were scored beside.
     cells: list[Cell]
     full: Ceiling | None
+    privacy: Privacy | None  # Of all the sets together.
+    spent: Spent | None
 
 
 class StageScore(TypedDict):
@@ -341,6 +345,7 @@ class Contents(TypedDict, total=False):
     settings: dict[str, Setting]
     changed: list[str]
     source_bytes: int
+    version: str
     flip: bool | None
     parts: list[dict[str, Any]]
     pruning: dict[str, Any]

@@ -14,7 +14,7 @@ lazy from boildown.api.resizing import resized
 lazy from boildown.networks.catalogue import resolve_network
 lazy from boildown.sets import exports
 lazy from boildown.sets.distilled import DistilledSet, as_set
-lazy from boildown.sets.merging import merge_sets, warn_of_losses
+lazy from boildown.sets.merging import joint_privacy, merge_sets, warn_of_losses
 
 log = logging.getLogger(__name__)
 _OTHER_FORMATS = (".safetensors", ".zip", ".tar", ".gz", ".csv", ".npy", ".pt", ".pth", ".png", ".json", ".h5", ".txt")
@@ -50,6 +50,7 @@ def merge(
     time: float | str | None = None,
     steps: int | None = None,
     network: str | None = None,
+    disjoint: bool = False,
     seed: int = 0,
     device: str = "auto",
     overwrite: bool = False,
@@ -61,6 +62,7 @@ def merge(
             set is then enough.
         time: For making those images, as is `steps`.
         network: Pictures that were painted with a model's folder need it again, as hf:FOLDER.
+        disjoint: Declare that no person is behind two of these private sets. The result then has their largest epsilon.
     """
     given = [one for item in sets for one in ([item] if isinstance(item, DistilledSet | str | os.PathLike) else item)]
     if len(given) < (2 if ipc is None else 1):
@@ -72,6 +74,8 @@ def merge(
     ipc, seconds = None if ipc is None else require_whole("ipc", ipc, 1), parse_time(time)
     path = None if output is None else claim_output(output, overwrite, ".safetensors")
     merged = merge_sets(parts := [as_set(one) for one in given])
+    if (privacy := joint_privacy(parts, disjoint)) is None and disjoint:
+        raise InputError("--disjoint is for sets that are all private, with one unit. Leave it out.")
     warn_of_losses(merged, parts)
     if ipc is not None:
         name, factories = (None, {}) if network is None else resolve_network(network)
@@ -80,6 +84,7 @@ def merge(
         merged = resized(
             parts, ipc, steps, factories, seconds=seconds, seed=require_whole("seed", seed, 0), device=device
         )
+    merged.privacy = privacy
     if path:
         merged.save(path)
     return merged

@@ -44,14 +44,8 @@ _NETWORKS = (
 )
 _SELECTORS = "random, herding, kcenter, kmeans, ntk-coreset, lightweight-coreset, grow"
 
-DataArgument = Annotated[
-    str,
-    Argument(
-        metavar="DATA",
-        help="A path, or digits, mnist, fashion-mnist, cifar10, cifar100, tiny-imagenet, cub200, imagenette or "
-        "imagewoof.",
-    ),
-]
+_DATA = "A path, or digits, mnist, fashion-mnist, cifar10, cifar100, tiny-imagenet, cub200, imagenette or imagewoof."
+DataArgument = Annotated[str, Argument(metavar="DATA", help=_DATA)]
 SetArgument = Annotated[str, Argument(metavar="SET", help="A .safetensors file that boildown wrote.")]
 Size = Annotated[str | None, Option(help="A side such as 32, or WIDTHxHEIGHT. By default small images keep theirs.")]
 Test = Annotated[str | None, Option(metavar="DATA", help="Test data, in place of the source's own or a hold-out.")]
@@ -67,6 +61,9 @@ MethodName = Annotated[
         show_default="frepo, or paint for photos and large colour sets",
     ),
 ]
+Epsilon = Annotated[float | None, Option(help="Make the set differentially private; try 1.")]
+Delta = Annotated[float, Option(help="The other half of that guarantee.")]
+Disjoint = Annotated[bool, Option("--disjoint", help="Declare that no person is behind two of the private sources.")]
 SoftLabels = Annotated[bool, Option("--soft-labels", help="Give each image a fixed row of a teacher's probabilities.")]
 Flip = Annotated[bool | None, Option(help="Mirror images in training. By default, if every class allows it.")]
 Settings = Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="One setting; repeatable.")]
@@ -113,7 +110,7 @@ def _top(version: Annotated[bool, Option("--version", callback=_version, help="P
 
 @app.command()
 def distill(
-    data: DataArgument,
+    data: Annotated[str | None, Argument(metavar="DATA", help=f"{_DATA} With --release, it may be left out.")] = None,
     output: Annotated[
         str | None, Option("--output", "-o", metavar="SET", help="By default NAME-ipcN.safetensors, here.")
     ] = _DISTILL["output"],
@@ -124,8 +121,13 @@ def distill(
     bytes: Annotated[
         str | None, Option(metavar="SIZE", help="A budget for the whole file instead, as in 120kB.")
     ] = _DISTILL["bytes"],
-    epsilon: Annotated[float | None, Option(help="Make the set differentially private; try 1.")] = _DISTILL["epsilon"],
-    delta: Annotated[float, Option(help="The other half of that guarantee.")] = _DISTILL["delta"],
+    epsilon: Epsilon = _DISTILL["epsilon"],
+    delta: Delta = _DISTILL["delta"],
+    release: Annotated[
+        list[str] | None,
+        Option(metavar="FILE", help="Keep the noisy release here, or use it again; repeat it to add several."),
+    ] = _DISTILL["release"],
+    disjoint: Disjoint = _DISTILL["disjoint"],
     time: Time = _DISTILL["time"],
     steps: Steps = _DISTILL["steps"],
     method: MethodName = _DISTILL["method"],
@@ -164,7 +166,9 @@ def distill(
 ) -> None:
     """Distil a dataset into a set. After an interruption, the same command carries on."""
     options = _passed(locals())
-    options["output"] = output or (lambda count: f"{_name_of(data)}-{budget_name(count, bytes)}.safetensors")
+    options["output"] = output or (
+        lambda count: f"{_name_of(data or (release or [''])[0])}-{budget_name(count, bytes)}.safetensors"
+    )
     if dry_run:
         perform(lambda: boildown.distill(**options), views.predicted, as_json, shared=True)
     else:
@@ -305,6 +309,7 @@ def merge(
     time: Time = None,
     steps: Steps = None,
     network: Annotated[str | None, Option(metavar="hf:FOLDER", help="The model that the sets were made with.")] = None,
+    disjoint: Disjoint = _MERGE["disjoint"],
     seed: Seed = _MERGE["seed"],
     device: Device = _MERGE["device"],
     overwrite: Overwrite = False,
@@ -356,6 +361,8 @@ def compare(
     bytes: Annotated[
         list[str] | None, Option(metavar="SIZE", help="One or more budgets for the file instead.")
     ] = _COMPARE["bytes"],
+    epsilon: Epsilon = _COMPARE["epsilon"],
+    delta: Delta = _COMPARE["delta"],
     time: Time = _COMPARE["time"],
     steps: Steps = _COMPARE["steps"],
     preset: Preset = _COMPARE["preset"],

@@ -19,6 +19,7 @@ def distilled(result: Result) -> None:
         say(REAL_IMAGES)
     if result["privacy"]:
         say(in_words(result["privacy"]))
+        _cost(result["spent"])
         if result["check"]:
             say("The scores below come from the data without noise, so keep them to yourself.")
     if check := result["check"]:
@@ -33,6 +34,12 @@ def distilled(result: Result) -> None:
             f"That is under {training}, on {check['test_images']:,} test images. Each draw is a random subset. "
             "For more, use evaluate."
         )
+
+
+def _cost(spent: Result) -> None:
+    now = f"This run spent epsilon {spent['epsilon']:g}." if spent["epsilon"] else "This run spent nothing more."
+    total = spent["total"] and f" All releases of this data add up to epsilon {spent['total']['epsilon']:g}."
+    say(now + (total or ""))
 
 
 def pruned(result: Result) -> None:
@@ -74,9 +81,19 @@ def evaluated(result: Result) -> None:
     worst = sorted(overall["per_class"].items(), key=lambda item: item[1])[:3]
     say(f"Weakest classes: {', '.join(f'{name} {share:.1%}' for name, share in worst)}.")
     say(f"Protocol {first['protocol']}; runs: {first['runs']}; test images: {result['test_images']:,}.")
+    say(_training(first))
     if "verdict" in result:
         _figures(result)
         say(result["verdict"])
+
+
+def _training(entry: Result) -> str:
+    recipe = entry["recipe"]
+    if recipe["optimiser"] == "lbfgs":
+        return f"Training: logistic regression with a penalty of {recipe['weight_decay']:g}."
+    descent = f"{entry['updates']:,} updates of {recipe['optimiser']} at {recipe['lr']:.4g}, batch {recipe['batch']}"
+    varied = f"augmentation {recipe['augment']}, {'with' if recipe['flip'] else 'without'} mirroring"
+    return f"Training: {descent}; loss {recipe['loss']}; {varied}; whitening {entry['whitening']}."
 
 
 def _figures(evaluation: Result) -> None:
@@ -102,6 +119,10 @@ def compared(result: Result) -> None:
         say(f"All the data gives {full['mean']:.1%} with the first network.")
         if full["mean"] and "first" in (best := result["results"][0]):
             say(f"With that network, the best set keeps {best['first'] / full['mean']:.1%} of it.")
+    if result["privacy"]:
+        say(f"All the sets come from one release, and have this guarantee together. {in_words(result['privacy'])}")
+        _cost(result["spent"])
+        say("The scores and the page come from the data without noise. Choosing a set by them is not covered.")
     for cell in result["cells"]:
         if cell["error"]:
             say(f"{cell['name']} failed: {cell['error']}")

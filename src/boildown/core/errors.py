@@ -6,9 +6,9 @@ from difflib import get_close_matches
 from itertools import islice
 from numbers import Integral
 
-_SWITCHES = "boost|overwrite|growing|dry-run|held-out|zca|check|flip|soft-labels"
+_SWITCHES = "boost|overwrite|growing|dry-run|held-out|zca|check|flip|soft-labels|disjoint"
 _NAMED = "method|form|init|preset|protocol|device"
-_OTHERS = "time|steps|test|size|ipc|bytes|epsilon|delta|network|stages|lira|lr|classes|data|memory|keep"
+_OTHERS = "time|steps|test|size|ipc|bytes|epsilon|delta|network|stages|lira|lr|classes|data|memory|keep|release"
 _COLUMNS = "label-column|group-column|split-column"
 
 

@@ -1,24 +1,25 @@
 """What a set promises of privacy: an epsilon, a delta and a unit, or nothing. Needs no torch."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from numbers import Real
 from typing import Any
 
 from boildown.core.errors import InputError
 
 REAL_IMAGES = "This set holds real images from its source data. Share it only as you would share that data."
+USUAL_DELTA = 1e-5
 _EPSILONS, _DELTAS = (1e-3, 1e9), (1e-30, 0.1)
-_UNITS = {"image": "one image", "group": "one named group of images"}
+UNITS = {"image": "one image", "group": "one named group of images"}
 
 
-def parse_guarantee(epsilon: Any, delta: Any, usual_delta: float) -> tuple[float, float] | None:
+def parse_guarantee(epsilon: Any, delta: Any) -> tuple[float, float] | None:
     """The options as numbers, or None if the run is not private."""
     if epsilon is None:
-        if delta != usual_delta:
+        if delta != USUAL_DELTA:
             raise InputError("--delta alone does not make a run private. Add --epsilon, such as --epsilon 1.")
         return None
-    for name, value, limits, usual in (("epsilon", epsilon, _EPSILONS, 1), ("delta", delta, _DELTAS, usual_delta)):
+    for name, value, limits, usual in (("epsilon", epsilon, _EPSILONS, 1), ("delta", delta, _DELTAS, USUAL_DELTA)):
         if isinstance(value, bool) or not (isinstance(value, Real) and limits[0] <= float(value) <= limits[1]):
             raise InputError(
                 f"{name} must be a number from {limits[0]:g} to {limits[1]:g}, not {value!r}. Try {usual:g}."
@@ -26,24 +27,12 @@ def parse_guarantee(epsilon: Any, delta: Any, usual_delta: float) -> tuple[float
     return float(epsilon), float(delta)
 
 
-def composed(parts: Sequence[Mapping[str, Any] | None]) -> dict[str, Any] | None:
-    """The guarantee of several sets together. Their sources may share images, so the budgets add up.
-
-    There is none if a part has none, or if their units differ.
-    """
-    private = [part for part in parts if part]
-    if len(private) < len(parts) or len({part["unit"] for part in private}) != 1:
-        return None
-    total = {key: math.fsum(part[key] for part in private) for key in ("epsilon", "delta")}
-    return total | {"unit": private[0]["unit"]} if total["delta"] < 1 else None
-
-
 def in_words(privacy: Mapping[str, Any]) -> str:
     return (
         f"Differentially private, with epsilon {privacy['epsilon']:g} and delta {privacy['delta']:g}. "
-        f"The unit is {_UNITS[privacy['unit']]}. The class names and the image shape are public."
+        f"The unit is {UNITS[privacy['unit']]}. The class names and the image shape are public."
     )
 
 
 def is_sound(privacy: Mapping[str, Any]) -> bool:
-    return 0 < privacy["epsilon"] < math.inf and 0 < privacy["delta"] < 1 and privacy["unit"] in _UNITS
+    return 0 < privacy["epsilon"] < math.inf and 0 < privacy["delta"] < 1 and privacy["unit"] in UNITS

@@ -12,6 +12,11 @@ class Privacy(TypedDict):
     unit: Literal["image", "group"]
 
 
+class Spent(TypedDict):
+    epsilon: float  # By this run. It is 0 if a release was used again.
+    total: Privacy | None  # By all the releases of this data that the ledger has.
+
+
 class NetworkCheck(TypedDict):
     accuracy: float
     random: float
@@ -89,6 +94,7 @@ class Summary(TypedDict, total=False):
     stored_values: int
     near_copies_moved: int
     privacy: Privacy | None
+    spent: Spent
     real: bool  # Whether the set holds real images.
     check: Check | PruningCheck | None
     # Of `prune`.

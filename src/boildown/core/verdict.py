@@ -68,6 +68,14 @@ def judge(
     return {"outcome": outcome, "verdict": f"{sentence} It beats {beaten} of {draws} draws.", "judged_by": measure}
 
 
+def cost_of_privacy(ours: float, random: float) -> str:
+    """Real images are no choice for whoever needs a guarantee, so their lead is a price."""
+    return (
+        f"Privacy costs {100 * (random - ours):.1f} points at this size: the set scores {ours:.1%}, and the average "
+        f"random subset, which has no guarantee, {random:.1%}."
+    )
+
+
 def uncapitalised(text: str) -> str:
     return text[0].lower() + text[1:]
 

@@ -19,17 +19,23 @@ from boildown.data.stability import unit_numbers
 
 
 def open_private(
-    source: Any, size: Size | None, test: Any = None, lone_class: bool = False, photo_size: Size | None = None
+    source: Any,
+    size: Size | None,
+    test: Any = None,
+    lone_class: bool = False,
+    photo_size: Size | None = None,
+    hold_out: bool = True,
 ) -> Corpus:
     """Like `open_source`, but one unit more or less changes nothing about any other, nor the classes or the shape.
 
     Data for which that cannot be shown is refused. Declared classes are kept even if they have no images.
+    Without `hold_out`, every image of a source that has no test split is for training.
     """
     corpus = open_whole(source, size, test, lone_class, photo_size, keep_empty=True)
     if corpus.unstable:
         raise InputError(f"In a private run, no image may change how the others are read. {corpus.unstable[0]}")
     corpus = as_eight_bit(corpus)
-    return _split_by_unit(corpus) if len(corpus.parts) == 1 else held_out_by_unit(corpus)
+    return _split_by_unit(corpus) if len(corpus.parts) == 1 and hold_out else held_out_by_unit(corpus)
 
 
 def as_eight_bit(corpus: Corpus) -> Corpus:

@@ -15,7 +15,7 @@ from boildown.core.errors import InputError
 from boildown.core.files import remove_leftovers
 from boildown.core.world import ALONE, World
 
-_VERSION = 2
+_VERSION = 3
 RELEASE = "release"  # The kind of file in which a private run keeps its noisy statistics.
 
 

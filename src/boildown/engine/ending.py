@@ -12,6 +12,7 @@ from torch.nn import functional
 
 from boildown.core.contracts import FLOAT_BITS
 from boildown.core.errors import first_few
+from boildown.core.version import VERSION
 from boildown.data.generated import Surrogate
 from boildown.engine.copies import remove_copies
 from boildown.engine.memory import all_classes, is_remade
@@ -19,7 +20,7 @@ from boildown.engine.plan import Draft, Plan, Source
 from boildown.ops.codec import few_digits
 from boildown.ops.whitening import Whitening
 from boildown.sets.distilled import DistilledSet
-from boildown.sets.merging import merge_sets
+from boildown.sets.merging import joint_privacy, merge_sets
 from boildown.sets.origin import Origin
 from boildown.sets.shares import thinned
 from boildown.sets.storage import Piece, Storage
@@ -94,7 +95,9 @@ class Ending:
     def _packaged(self, draft: Draft, steps: int) -> DistilledSet:
         data, privacy, memory = self.source.data, self.source.privacy, self.plan.choices.memory
         made_with = asdict(self.plan.record(steps))
-        if not privacy:
+        if privacy:
+            made_with["version"] = VERSION
+        elif not isinstance(data, Surrogate):
             made_with["source_bytes"] = len(data.train) * data.train.part.pixels[0].nbytes
         whitening = dict(self._whitening.state_dict())
         if "gains" in whitening and draft.bits != FLOAT_BITS:
@@ -119,9 +122,12 @@ class Ending:
             small = with_soft_labels(small, self._soft_labels(small, draft))
         if memory is None:
             return small
-        if not draft.has_past:
-            return thinned([memory, small], self.task.ipc, data.classes)
-        return merge_sets([memory, small], torch.cat([~is_remade(memory, data.classes), torch.ones(len(small)).bool()]))
+        if draft.has_past:
+            kept = torch.cat([~is_remade(memory, data.classes), torch.ones(len(small), dtype=torch.bool)])
+            joined = merge_sets([memory, small], kept)
+        else:
+            joined = thinned([memory, small], self.task.ipc, data.classes)
+        return replace(joined, privacy=joint_privacy([memory, small], self.plan.choices.disjoint))
 
     def _soft_labels(self, small: DistilledSet, draft: Draft) -> Tensor:
         """The teacher knows only the new data, so an image keeps the past's share of the row that it started with."""

@@ -64,12 +64,12 @@ class Grower:
             picks.append(self._typical(easier_first(self.teacher, rows, ipc), ipc, rng))
         self.picks = torch.cat(picks)
 
-    def student(self, brief: bool = True, size: int | None = None) -> Ensemble:
+    def student(self, brief: bool = True, size: int | None = None, network: str | None = None) -> Ensemble:
         """Trained on the picks, or on the first `size` of them."""
         picks = self.picks[:size]
         updates = math.ceil(BRIEF * self.learners.updates(len(picks))) if brief else None
         soft = torch.cat(list(map(self.teacher.soft_labels, self.split.chunks(picks)))) if self.soft else None
-        return self.learners.fit(picks, f"a student of {len(picks):,} images", updates, soft)
+        return self.learners.fit(picks, f"a student of {len(picks):,} images", updates, soft, network)
 
     def add(self, count: int, student: Ensemble) -> None:
         """Add up to `count` images. The classes take turns, so that any first part of the picks is a fair set too."""
@@ -111,9 +111,13 @@ class Grower:
         return rows[chosen.indices - len(taken)]
 
     def grow_to(self, size: int, deadline: float = math.inf) -> None:
-        """One round towards `size`. With too little time left for more rounds, it goes all the way."""
-        started, student, have = time.monotonic(), self.student(), len(self.picks)
+        """One round towards `size`. With too little time left for more rounds, it goes all the way.
+
+        The protocol's networks take turns as the student, ending with the first. Picks for one serve others less.
+        """
+        started, have, networks = time.monotonic(), len(self.picks), self.learners.networks
         rounds = math.ceil(math.log(size / have) / math.log(GROWTH))
+        student = self.student(network=None if self.learners.are_heads else networks[(rounds - 1) % len(networks)])
         if (took := time.monotonic() - started) > 0 and deadline < math.inf:
             rounds = max(1, min(rounds, int((deadline - started) / (3 * took))))
         self.add(max(1, round(have * (size / have) ** (1 / rounds)) - have), student)
@@ -169,7 +173,7 @@ def weighted(picks: Tensor, train: Split) -> Selection:
 
 
 def seconds_to_grow(train: Split, task: Task) -> float:
-    """The students and their passes over the candidates come to about three trainings on the finished set."""
+    """The students and their passes over the candidates come to about four trainings on the finished set."""
     learners = learners_for(train, task)
-    students = 0 if learners.are_heads else 3 * learners.updates(task.examples) * seconds_per_update(learners)
+    students = 0 if learners.are_heads else 4 * learners.updates(task.examples) * seconds_per_update(learners)
     return Teacher.seconds_needed(train, task) + students

@@ -56,7 +56,7 @@ class Distiller(Stepper):
         labels = torch.arange(self.task.classes, device=examples.device).repeat_interleave(self.per_class)
         self.register_buffer("labels", labels, persistent=False)
         rows = method.first_targets(centred_targets(labels[:: form.examples_per_label()], self.task.outputs))
-        self.past, self._replay_rates = past, past and method.recall(past)
+        self.past, self._replay_rates = past, method.recall(past) if past else torch.zeros(())
         if past and not self.task.protocol.hard_labels:
             rows = carried_on(rows, past.examples.target, past)
         self.targets = nn.Parameter(rows, requires_grad=settings.label_lr > 0)
@@ -171,7 +171,7 @@ class Distiller(Stepper):
         world = self.world.for_rows(len(index)) if group.split == "rows" else ALONE
         rows, count = world.rows(len(index)), len(index)
         real = self.real.weighted(index[rows], weight[rows])
-        if self.past and self._replay_rates is not None and self._replay_rates.any():
+        if self.past and self._replay_rates.any():
             real = with_replays(real, self.past, self._replay_rates, self.task, stream(below(2**62, rng), world.rank))
         if self.memory:
             replay = replayed(self.memory, self.task, len(index), rng)

@@ -43,6 +43,7 @@ class Choices:
     soft_labels: bool = False
     growing: bool = False
     private: bool = False
+    disjoint: bool = False  # Whether no person is behind both the data and the memory.
     memory: DistilledSet | None = None
     past: Past | None = None  # Its images of the data's classes, if it has any.
 

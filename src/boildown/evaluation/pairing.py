@@ -90,12 +90,14 @@ def check_overlap(data: Data, origin: Origin | None = None) -> int:
 def _held_out_again(origin: Origin, corpus: Corpus, recognised: bool) -> Corpus:
     """Take out of a fresh hold-out whatever the set may have been trained on."""
     whole, test = rejoin(corpus).parts["train"], corpus.parts["test"]
-    if origin.thresholds is None and whole.fingerprint() in origin.fingerprints:
+    trained = origin.trained_on(whole)
+    if origin.thresholds is None and (
+        whole.fingerprint() in origin.fingerprints or (trained is not None and trained.all())
+    ):
         raise InputError("The set was made from all of this data, so none is left to test on. Pass --test DATA.")
     below = origin.below_thresholds(whole)
     if origin.fingerprints == [whole.subset(~below).fingerprint()]:  # As format 1 split it.
         return replace(corpus, parts={"train": whole.subset(~below), "test": whole.subset(below)})
-    trained = origin.trained_on(whole)
     if not recognised and (trained is None or not trained.any()):
         log.warning(
             "This is not exactly the data that the set was made from. "

@@ -20,12 +20,13 @@ from boildown.evaluation import answer_cache
 from boildown.evaluation.compressed import affordable_images, compressed
 from boildown.evaluation.scores import answers_of, confusion, summarise
 from boildown.forms import FORMS
+from boildown.ops.whitening import Whitening
 from boildown.sets.distilled import DistilledSet
 from boildown.training.model import Model, train_model
 from boildown.training.parallel import side_by_side
 from boildown.training.preparation import Preparation, prepare
 from boildown.training.real import Examples
-from boildown.training.statistics import fit_whitening
+from boildown.training.statistics import fit_whitening, zca_applies
 
 _CACHE_VERSION = 3  # Raise it when training would give other numbers.
 _KEPT_VALUES = 1 << 26  # Up to this size, images are prepared once and kept.
@@ -75,6 +76,22 @@ class Scorer:
         whitening = fit_whitening(data.train, protocol.whitening)
         preparation = prepare(protocol, whitening, data.corpus.pixel_range, hardware, factories)
         return Scorer(data, preparation, hardware, seed, factories, data.train.fingerprint)
+
+    @staticmethod
+    def as_fitted(
+        small: DistilledSet,
+        data: Data,
+        protocol: Protocol,
+        hardware: Hardware,
+        seed: int,
+        factories: Mapping[str, NetworkFactory],
+    ) -> Scorer:
+        """Behind the whitening that `fit()` has. A file has no room for ZCA's matrix, and holds a spectral one."""
+        if not lacks_its_matrix(small, protocol):
+            return Scorer.of(data, protocol, hardware, seed, factories)
+        preparation = prepare(protocol, Whitening(small.whitening), small.pixel_range, hardware, factories)
+        stored = digest({name: part.tolist() for name, part in small.whitening.items()})
+        return Scorer(data, preparation, hardware, seed, factories, stored)
 
     def on(self, data: Data) -> Scorer:
         """The same preparation, for other data."""
@@ -233,6 +250,10 @@ class Scorer:
         rng, classes = stream(seed, "evaluate", number), len(self.data.classes)
         note = f"{protocol.recipe.networks[0]} on {note}, run {number + 1}"
         return train_model(protocol, take, count, classes, self.hardware, rng, self.factories, note)
+
+
+def lacks_its_matrix(small: DistilledSet, protocol: Protocol) -> bool:
+    return protocol.whitening == small.protocol.whitening and zca_applies(protocol.whitening, small.shape)
 
 
 def real_sizes(small: DistilledSet) -> list[int]:

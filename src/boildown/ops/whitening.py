@@ -41,6 +41,10 @@ class Whitening(nn.Module):
     def device(self) -> torch.device:
         return self.mean.device
 
+    @property
+    def kind(self) -> str:
+        return "zca" if self.basis is not None else "none" if self.gains is None else "spectral"
+
     def forward(self, images: Tensor) -> Tensor:
         x = (images - self.mean) / self.std
         if self.colours is not None and self.gains is not None:

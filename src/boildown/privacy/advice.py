@@ -6,8 +6,10 @@ Users act on advice, and the epsilon that they choose is stated in the file. So 
 import logging
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from boildown.core.errors import first_few
+from boildown.privacy.composition import Spend, composed
 from boildown.privacy.mechanism import noise_multiplier
 
 log = logging.getLogger(__name__)
@@ -24,6 +26,20 @@ def state_need(unit: str, epsilon: float, delta: float, noise_length: float) -> 
     """What can be said before anything is spent."""
     needed = f"{_needed(epsilon, delta, noise_length):,}"
     log.info("At epsilon %g, a class needs %s training %ss to stand out from the noise.", epsilon, needed, unit)
+
+
+def state_total(earlier: list[Spend], privacy: dict[str, Any]) -> None:
+    """Before more is spent on data that has paid before."""
+    if not earlier:
+        return
+    before, after = composed(earlier), composed([*earlier, Spend(privacy, [])])
+    if before and after:
+        total = f"They add up to epsilon {before['epsilon']:g}, and this one brings the total to {after['epsilon']:g}"
+    else:
+        total = "With this one they have no total, as their units differ or their budgets are too large"
+    log.warning(
+        "Releases of this data so far: %d. %s. With --release FILE, further sets cost nothing.", len(earlier), total
+    )
 
 
 def advise(

@@ -13,7 +13,8 @@ lazy from scipy.optimize import brentq
 from boildown.core.progress import announce
 
 # A larger budget gets this one's noise. With the smallest delta it needs tails of 22 deviations, and float64 gives 37.
-_MOST_EPSILON = 100.0
+MOST_EPSILON = 100.0
+_MARGIN = 1.0001  # On the noise. It covers the solver's tolerance, and rounding in the sums.
 _REDRAWN = 2.0**-12
 _GRID = 1024  # Steps in one standard deviation of the noise.
 _CHUNK = 64
@@ -23,8 +24,18 @@ def noise_multiplier(epsilon: float, delta: float) -> float:
     """The noise that makes one sum of sensitivity 1 (epsilon, delta)-private."""
 
     delta_eps_mu = _accountant()
-    mu = brentq(lambda mu: delta_eps_mu(eps=min(epsilon, _MOST_EPSILON), mu=mu) - delta, 1e-300, 100, xtol=1e-300)
-    return 1.0001 / mu  # The margin covers the solver's tolerance, and rounding in the sums.
+    mu = brentq(lambda mu: delta_eps_mu(eps=min(epsilon, MOST_EPSILON), mu=mu) - delta, 1e-300, 100, xtol=1e-300)
+    return _MARGIN / mu
+
+
+def epsilon_of(multiplier: float, delta: float) -> float:
+    """Undoes `noise_multiplier`, with its margin, for a noise whose epsilon is in the accountant's range."""
+    delta_eps_mu, least = _accountant(), 1e-3
+
+    def excess(epsilon: float) -> float:
+        return delta_eps_mu(eps=epsilon, mu=_MARGIN / multiplier) - delta
+
+    return least if excess(least) <= 0 else brentq(excess, least, 4 * MOST_EPSILON)
 
 
 def _accountant() -> Callable[..., float]:

@@ -80,7 +80,11 @@ class Probe(nn.Module):
 
     def statistic(self, images: Tensor, centre: Tensor, components: Tensor) -> Tensor:
         """[n, width]: the centred features, then the products of each pair of their components."""
-        features = self(images) - _GAIN * centre
+        return self.from_features(self(images), centre, components)
+
+    @staticmethod
+    def from_features(features: Tensor, centre: Tensor, components: Tensor) -> Tensor:
+        features = features - _GAIN * centre
         main = functional.normalize(features @ components)
         weighted = main * features.norm(dim=1, keepdim=True) * math.sqrt(_PRODUCTS_SHARE / (1 - _PRODUCTS_SHARE))
         return torch.cat([features, (weighted[:, :, None] * main[:, None]).flatten(1)], dim=1)

@@ -49,6 +49,17 @@ def of_photos(curator: Curator, describers: Sequence[Describer], photos: float =
     return {"counts": noisy, "means": sums / counts[:, None]}
 
 
+def site_shares(releases: Sequence[Release]) -> Tensor:
+    """[releases, classes]: each one's share of a class's units."""
+    counts = torch.stack([release["counts"] for release in releases]).clamp(min=1)
+    return counts / counts.sum(0)
+
+
+def pooled_means(releases: Sequence[Release]) -> Tensor:
+    """What one release of all their photos would hold, but for its noise."""
+    return (site_shares(releases)[..., None] * torch.stack([release["means"] for release in releases])).sum(0)
+
+
 def noise_length(shape: Shape, describers: Sequence[Describer]) -> float:
     """The length of the noise in a class's sum of features, at a multiplier of 1."""
     if describers:

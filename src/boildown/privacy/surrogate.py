@@ -3,6 +3,7 @@
 import itertools
 import math
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -19,7 +20,7 @@ from boildown.ops.likeness import CROWD
 from boildown.privacy.effort import Effort
 from boildown.privacy.mechanism import clipped
 from boildown.privacy.probes import Probe, clouds, sharpening, spectral_filter
-from boildown.privacy.releases import Release
+from boildown.privacy.releases import Release, site_shares
 from boildown.training.statistics import is_mirror_safe
 
 _RATE = 0.1
@@ -34,27 +35,35 @@ def blank(shape: Shape, classes: list[str]) -> Surrogate:
     return Surrogate(replace(part.subset(row), labels=label), classes)
 
 
-def fitted(release: Release, effort: Effort, rng: Generator) -> Tensor:
-    """uint8 [classes, count, C, H, W]: noise, moved until each class's mean statistics are the released ones."""
+def fitted(releases: Sequence[Release], effort: Effort, rng: Generator) -> Tensor:
+    """uint8 [classes, count, C, H, W]: noise, moved until each class's mean statistics are the released ones.
+
+    Each site centred its statistics in its own way, so each is matched apart. Their pulls add up to that of one mean.
+    """
     task, (count, steps), started = effort.task, effort.surrogate(), time.monotonic()
     shape, hardware, device = task.shape, task.hardware, task.hardware.device
-    probes = [Probe(shape, number).to(device) for number in range(len(release["probes"]))]
+    probes = [Probe(shape, number).to(device) for number in range(min(len(one["probes"]) for one in releases))]
     for probe in probes:
         probe.bf16 = hardware.bf16
     smooth = spectral_filter(shape, sharpening(shape)).to(device)  # Undoes the probes' taste for high frequencies.
     images = clouds(shape, task.classes * count, rng, contrast=0.5).unflatten(0, (-1, count)).to(device)
-    classes = max(1, _TOGETHER // count)
+    classes, shares = max(1, _TOGETHER // count), site_shares(releases).to(device)
     optimiser = torch.optim.Adam([images], betas=(0.8, 0.9), eps=0.1)
     for step in itertools.count():
         if (progress := max(step / steps, (time.monotonic() - started) / effort.seconds if step else 0)) >= 1:
             break
         announce("Making a stand-in", progress)
-        view = {name: part.to(device) for name, part in release["probes"][step % len(probes)].items()}
-        slopes = []
-        for own, means in zip(images.split(classes), view.pop("means").split(classes), strict=True):
-            x = own.flatten(0, 1).detach().requires_grad_()
-            ours = clipped(probes[step % len(probes)].statistic(x, **view)).unflatten(0, own.shape[:2]).mean(1)
-            (slope,) = torch.autograd.grad((ours - means).square().sum(), x)
+        probe, slopes = probes[step % len(probes)], []
+        views = [{name: part.to(device) for name, part in one["probes"][probe.number].items()} for one in releases]
+        for first in range(0, task.classes, classes):
+            rows = slice(first, first + classes)
+            features, loss = probe(x := images[rows].flatten(0, 1).detach().requires_grad_()), x.new_zeros(())
+            for view, share in zip(views, shares, strict=True):
+                ours = clipped(probe.from_features(features, view["centre"], view["components"]))
+                loss = loss + share[rows] @ (ours.unflatten(0, (-1, count)).mean(1) - view["means"][rows]).square().sum(
+                    1
+                )
+            (slope,) = torch.autograd.grad(loss, x)
             # A pixel that cannot follow its slope must not drag its neighbours along.
             slope = smooth(slope * (x.detach() != (slope < 0)))
             slopes.append(functional.normalize(slope.flatten(1), eps=1e-30) * math.sqrt(math.prod(shape)))

@@ -3,6 +3,7 @@
 import json
 import logging
 import re
+import textwrap
 import zipfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path, PureWindowsPath
@@ -20,11 +21,12 @@ from boildown.data.corpus import Part
 from boildown.data.listing import is_junk
 from boildown.data.originals import Original
 from boildown.data.readers.contradictions import CLASS_NAMES_FILE
+from boildown.sets.certificate import certificate
 from boildown.sets.distilled import DistilledSet
 from boildown.sets.grid import png_bytes
 
 log = logging.getLogger(__name__)
-SOFT_LABELS_FILE = "soft_labels.csv"
+SOFT_LABELS_FILE, CERTIFICATE_FILE = "soft_labels.csv", "privacy_certificate.json"
 _LONGEST_NAME = 60
 _PLAIN_NAME = re.compile(r"\w([-\w .,()+]*[-\w)+])?")
 _DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d) *(\..*)?", re.IGNORECASE)  # Windows has no such folders.
@@ -40,6 +42,8 @@ def write_npz(small: DistilledSet, path: Path) -> list[str]:
     arrays = {name: getattr(small, name).numpy() for name in ("images", "labels", "targets")}
     if small.soft_labels is not None:
         arrays["soft_labels"] = small.soft_labels.numpy()
+    if small.privacy:
+        arrays["certificate"] = np.array(certificate(small))
     with atomic(path) as temporary:
         with temporary.open("wb") as file:
             np.savez(file, classes=np.array(small.classes, dtype=str), **arrays)
@@ -99,6 +103,8 @@ def write_folders(small: DistilledSet, path: Path, originals: Iterable[Original]
             rows: list[list[str | float]] = [["/".join(file), *shares[files[file]]] for file in sorted(files)]
             write_csv(temporary / SOFT_LABELS_FILE, [["file", *(small.classes[c] for c in order)], *rows])
             notes.append(f"{SOFT_LABELS_FILE} has each image's probabilities, with the classes in the folders' order.")
+        if small.privacy:
+            (temporary / CERTIFICATE_FILE).write_text(certificate(small))
         if notes:
             (temporary / "README.txt").write_text("\n\n".join(notes) + "\n", encoding="utf-8")
     if reordered:
@@ -164,6 +170,8 @@ def write_parquet(small: DistilledSet, path: Path) -> list[str]:
     metadata = {"huggingface": json.dumps({"info": {"features": features}})}
     if statements := _statements(small):  # The card may not travel with the file.
         metadata["boildown"] = "\n".join(statements)
+    if small.privacy:
+        metadata["certificate"] = certificate(small)
     table = pa.table(columns, metadata=metadata)
     with atomic(path) as data, atomic(card_path(path)) as card:
         pq.write_table(table, data, row_group_size=1000)
@@ -180,6 +188,8 @@ def _card(small: DistilledSet, file_name: str) -> str:
     names = "\n".join(f"          '{i}': {_yaml_text(name)}" for i, name in enumerate(small.classes))
     channels, height, width = small.shape
     statements = "".join(f"\n{statement}\n" for statement in _statements(small))
+    if small.privacy:  # Indented, so that no class name can end the block.
+        statements += f"\n{textwrap.indent(certificate(small), '    ')}\n"
     tag, title = "dataset-distillation", "A distilled dataset"
     if small.real:
         tag, title = "coreset", "A small dataset with real images"

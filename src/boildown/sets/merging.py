@@ -6,16 +6,17 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from boildown.core.errors import InputError, first_few
-from boildown.core.guarantee import composed
 from boildown.core.protocol import Protocol
 from boildown.data.classes import positions
 from boildown.data.dataset import Data
 from boildown.data.rescaling import alike
+from boildown.privacy.composition import Spend, composed
 from boildown.sets.distilled import DistilledSet
 from boildown.sets.origin import Origin
 from boildown.sets.storage import Storage
@@ -113,9 +114,13 @@ def merge_sets(sets: Sequence[DistilledSet], kept: Tensor | None = None) -> Dist
             "ipc": int(labels[order].bincount().max()),
             "parts": [part for small in remaining for part in small.parts],
         },
-        privacy=composed([small.privacy for small in sets]),
+        privacy=joint_privacy(sets),
         real=any(small.real for small in sets),
     )
+
+
+def joint_privacy(sets: Sequence[DistilledSet], disjoint: bool = False) -> dict[str, Any] | None:
+    return composed([Spend(small.privacy, small.origin.fingerprints) for small in sets], disjoint)
 
 
 def _check_alike(first: DistilledSet, other: DistilledSet) -> None:

@@ -1,6 +1,5 @@
 """What a set remembers of its source."""
 
-import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import InitVar, dataclass, field, replace
 from pathlib import Path
@@ -27,7 +26,7 @@ class Origin:
     No field points to one image.
     """
 
-    fingerprints: list[str]  # Of the training splits.
+    fingerprints: list[str]  # Of the training splits. A private set has its releases' random names.
     thresholds: list[int] | None  # No training image's hash is below its class's. None if nothing was held out.
     exact: InitVar[list[int] | None] = None  # Format 1's thresholds, which give hashes away and so are never saved.
     fit: Fit = "whole"
@@ -40,8 +39,7 @@ class Origin:
 
     @staticmethod
     def of(data: Data) -> Origin:
-        """The training images' hashes go to the cache, which stays with its owner when the set is shared."""
-        keep(_record(data.train.fingerprint), data.train.part.hashes.astype(np.uint32))
+        Origin.remember(data.train.fingerprint, data.train.part)
         return Origin(
             [data.train.fingerprint],
             data.corpus.thresholds,
@@ -51,11 +49,9 @@ class Origin:
         )
 
     @staticmethod
-    def anonymous(data: Data, counts: Sequence[float]) -> Origin:
-        """For a private set. A random name stands for the fingerprint, and only the owner's cache can resolve it."""
-        name = secrets.token_hex(16)
-        keep(_record(name), data.train.part.hashes.astype(np.uint32))
-        return Origin([name], data.corpus.thresholds, counts=[round(count) for count in counts])
+    def remember(name: str, part: Part) -> None:
+        """The training images' hashes go to the cache, which stays with its owner when the set is shared."""
+        keep(_record(name), part.hashes.astype(np.uint32))
 
     @staticmethod
     def stored(content: Mapping[str, Any]) -> Origin:

@@ -1,7 +1,7 @@
 """The learners that judge real images: a small network on pixels, or a linear head on each pretrained model."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -15,7 +15,7 @@ from boildown.core.randomness import stream
 from boildown.core.task import Batch, NetworkFactory, centred_targets
 from boildown.data.dataset import Split
 from boildown.training.model import Model, train_model
-from boildown.training.preparation import Lookup, Preparation, prepare
+from boildown.training.preparation import Lookup, prepare
 from boildown.training.statistics import fit_whitening
 
 MOST_PHOTOS, _PHOTOS_AT_ONCE = 20_000, 16
@@ -83,6 +83,7 @@ class Learners:
         self.are_heads = protocol.is_solved
         if protocol.name not in ("plain", "pretrained"):
             protocol = named("plain", Sizes(train.shape[0], len(train.classes), 1)).changed(flip=protocol.recipe.flip)
+        self.networks = protocol.recipe.networks  # That the picks are for.
         self.protocols = replace(protocol.changed(loss="ce"), hard_labels=True).for_picking()
         whitening = fit_whitening(train, "none")
         self.preparations = [prepare(one, whitening, train.pixel_range, hardware, factories) for one in self.protocols]
@@ -112,35 +113,44 @@ class Learners:
         """The protocol's own, for so many images. A head takes none."""
         return self.protocols[0].recipe.updates(examples)
 
-    def fit(self, rows: Tensor, purpose: str, updates: int | None = None, soft: Tensor | None = None) -> Ensemble:
+    def fit(
+        self,
+        rows: Tensor,
+        purpose: str,
+        updates: int | None = None,
+        soft: Tensor | None = None,
+        network: str | None = None,
+    ) -> Ensemble:
         """Train on some rows, for `updates` or as long as the protocol does. `soft` has their probabilities."""
-        split, models = self.train.split, []
-        for protocol, preparation, lookup in zip(self.protocols, self.preparations, self.train.lookups, strict=True):
-            protocol = protocol if soft is None else protocol.with_soft_labels()
-            protocol = protocol if updates is None else protocol.changed(steps=updates, steps_grow=False)
-            take: Callable[[Tensor], Batch] = partial(_batch, split, preparation, lookup, rows, soft)
-            rng, classes = stream(self.seed, "learner", purpose), len(split.classes)
-            models.append(train_model(protocol, take, len(rows), classes, self.hardware, rng, self.factories, purpose))
+        labels, models = self.train.split.labels[rows], []
+        for protocol, lookup in zip(self.protocols, self.train.lookups, strict=True):
+            protocol = protocol.changed(network=network) if network else protocol
+            models.append(self._fitted(protocol, partial(_among, lookup, rows), labels, purpose, updates, soft))
         return Ensemble(models)
 
-    def fit_images(self, images: Callable[[Tensor], Tensor], labels: Tensor, updates: int) -> Model:
+    def fit_images(self, images: Lookup, labels: Tensor, updates: int) -> Model:
         """Train the first learner on other images than the split's, which `images` gives by index."""
-        classes, purpose = len(self.train.split.classes), f"a student of {len(labels):,} images"
+        purpose = f"a student of {len(labels):,} images"
+        return self._fitted(self.protocols[0], lambda at: self.prepared(images(at))[0], labels, purpose, updates, None)
 
-        def take(index: Tensor) -> Batch:
-            own = onto(labels[index], self.hardware.device)
-            return Batch.of(self.prepared(images(index))[0], own, centred_targets(own, classes))
+    def _fitted(
+        self, protocol: Protocol, inputs: Lookup, labels: Tensor, purpose: str, updates: int | None, soft: Tensor | None
+    ) -> Model:
+        classes, device = len(self.train.split.classes), self.hardware.device
+        protocol = protocol if soft is None else protocol.with_soft_labels()
+        protocol = protocol if updates is None else protocol.changed(steps=updates, steps_grow=False)
 
-        protocol, rng = self.protocols[0].changed(steps=updates, steps_grow=False), stream(self.seed, purpose)
+        def take(at: Tensor) -> Batch:
+            own = onto(labels[at], device)
+            targets = centred_targets(own, classes) if soft is None else onto(soft[at], device) - 1 / classes
+            return Batch.of(inputs(at), own, targets)
+
+        rng = stream(self.seed, "learner", purpose)
         return train_model(protocol, take, len(labels), classes, self.hardware, rng, self.factories, purpose)
 
 
-def _batch(
-    split: Split, preparation: Preparation, lookup: Lookup, rows: Tensor, soft: Tensor | None, at: Tensor
-) -> Batch:
-    labels, classes = onto(split.labels[rows[at]], preparation.device), len(split.classes)
-    targets = centred_targets(labels, classes) if soft is None else onto(soft[at], preparation.device) - 1 / classes
-    return Batch.of(lookup(rows[at]), labels, targets)
+def _among(lookup: Lookup, rows: Tensor, at: Tensor) -> Tensor:
+    return lookup(rows[at])
 
 
 class _Remembered:
