@@ -250,4 +250,4 @@ def test_the_baselines_of_a_budget_in_bytes_get_those_bytes(data, hurried, monke
 def test_a_private_set_keeps_to_its_budget_with_its_guarantee():
     source = patterns([12] * 60, (8, 8))
     small = boildown.distill(source, "set.safetensors", bytes="6kB", epsilon=1, **BRIEF)
-    assert small.privacy and small.origin.thresholds and 5000 < size_of() <= 6000
+    assert small.privacy and len(small.origin.counts) == 60 and 5000 < size_of() <= 6000

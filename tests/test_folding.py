@@ -136,8 +136,9 @@ def test_only_numbered_classes_bring_a_warning(memory, small, caplog):
     with caplog.at_level(logging.WARNING):
         boildown.distill(named([20] * 3, 1), memory=memory, **SHORT)
         assert "fuses" not in caplog.text
-        boildown.distill(patterns([20, 20], seed=3), memory=small, **SHORT)
         boildown.merge(small, small)
+        assert "fuses" not in caplog.text
+        boildown.merge(small, boildown.distill(patterns([20, 20], seed=3), memory=small, **SHORT))
     assert caplog.text.count("fuses") == 2
 
 

@@ -221,7 +221,7 @@ def test_new_data_takes_the_memorys_spelling_and_its_network(toy, backbone, capl
     images, labels = patterns([20, 20])
     memory = boildown.distill((images, np.array(["cat", "dog"])[labels]), growing=True, **BRIEF)
     both = boildown.distill((images[::-1], np.array(["CAT", "eel"])[labels]), memory=memory, **BRIEF)
-    assert both.classes == ["cat", "dog", "eel"] and torch.equal(both.images[:2], memory.images[:2])
+    assert both.classes == ["cat", "dog", "eel"] and torch.equal(both.images[2:4], memory.images[2:4])
     assert "has the classes 'cat' too" in caplog.text
     for network in ("cnn", backbone):
         with pytest.raises(InputError, match="memory was made for"):

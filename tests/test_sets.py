@@ -166,7 +166,7 @@ def test_a_guarantee_of_privacy_is_stored_and_checked(small):
     replace(small, privacy=privacy).save("set.safetensors")
     private = boildown.load("set.safetensors")
     assert private.privacy == privacy and small.privacy is None
-    assert boildown.merge(private, private).privacy == privacy | {"epsilon": 2.0, "delta": 2e-5}
+    assert boildown.merge(private, private).privacy == privacy
     assert boildown.merge(private, small).privacy is None
     for change in ({"epsilon": -1}, {"delta": 1}, {"unit": None}):
         with pytest.raises(boildown.InputError, match="privacy"):

@@ -110,7 +110,7 @@ def test_new_frames_of_a_training_clip_are_not_tested_on():
 def test_a_source_without_a_hold_out_is_still_known_after_it_loses_a_file():
     images, labels = patterns([20, 20])
     small = boildown.distill((images, labels), test=patterns([5, 5], seed=1), **PICKED)
-    with pytest.raises(boildown.InputError, match=r"8 of the 8 test images"):
+    with pytest.raises(boildown.InputError, match="made from all of this data"):
         data_for(small, (images[1:], labels[1:]))
 
 

@@ -158,7 +158,8 @@ def warn_of_numbers(shared: Sequence[str]) -> None:
 
 def warn_of_losses(merged: DistilledSet, parts: Sequence[DistilledSet]) -> None:
     """Say what a part had that the merged set has not."""
-    owners = Counter(name for own in joint_classes(parts)[1] for name in own)
+    by_source = {tuple(part.origin.fingerprints): own for part, own in zip(parts, joint_classes(parts)[1], strict=True)}
+    owners = Counter(name for own in by_source.values() for name in own)
     warn_of_numbers([name for name, count in owners.items() if count > 1])
     if not merged.privacy and any(part.privacy for part in parts):
         log.warning("The joined set has no guarantee of privacy. For one, every part must be private, with one unit.")
