@@ -70,11 +70,18 @@ def _row(title: str, data: boildown.Data, folder: Path, **choices: object) -> tu
     return title, *scores, scored(folded("kinds", kinds)), scored(made("last", kinds[-1]))
 
 
+def _flowers(source: str, folder: Path) -> tuple[str, ...]:
+    """200 photos of each class, and short runs."""
+    data = boildown.read(source, size=224)
+    some = data.train.subset(data.train.in_turns(stream(0, "photos"))[:1000].sort().values)
+    data = boildown.Data(replace(data.corpus, parts={"train": some.part, "test": data.test.part}))
+    return _row("Flowers, ipc 2", data, folder, ipc=2, protocol="pretrained", steps=40)
+
+
 def folding(options: Namespace, scratch: Path) -> None:
     """Five instalments of CIFAR-10 and of the flowers, beside a run on all the data and one on the last of them."""
-    folder, flowers = Path(options.keep or scratch), boildown.read(options.flowers, size=224)
-    rows = [_row("CIFAR-10, ipc 10", boildown.read(options.cifar), folder, ipc=10)]
-    rows.append(_row("Flowers, ipc 2", flowers, folder, ipc=2, protocol="pretrained"))
+    folder = Path(options.keep or scratch)
+    rows = [_row("CIFAR-10, ipc 10", boildown.read(options.cifar), folder, ipc=10), _flowers(options.flowers, folder)]
     publish("folding", ("Data", "All at once", "Five alike", "Five kinds", "The last kind alone"), rows)
 
 

@@ -78,6 +78,14 @@ def test_painting_comes_nearer_its_aims_in_every_round_and_keeps_the_classes(toy
     assert len(losses) == 59 and losses[17] < losses[0] / 2 and losses[-1] < losses[-17] / 2 and not small.real
 
 
+def test_a_background_that_a_crowd_shares_stays_clean_and_a_mark_on_one_image_leaves_no_trace():
+    images, labels = patterns([30, 30], (12, 12))
+    images[:, :3] = 0
+    images[[0, 30], 1, ::2] = 255
+    small = boildown.distill((images, labels), test=patterns([4, 4], (12, 12), 1), **PAINT | {"ipc": 12})
+    assert not small.summary["near_copies_moved"] and not small.images[:, :, :3].any() and small.images[:, :, 3:].any()
+
+
 def test_a_stopped_painting_carries_on_to_the_same_set(toy, monkeypatch):
     unbroken, paint = boildown.distill(toy, **PAINT), crowd_painter.CrowdPainter._paint
 
@@ -112,8 +120,7 @@ def test_pictures_that_a_short_run_never_reached_are_still_of_their_class(toy):
     ],
 )
 def test_large_plain_sets_are_painted_unless_an_option_needs_frepo(ipc, settings, options, method):
-    assert Request.of(ipc, None, settings, **options).checked(colour=True)[1].name == method
-    assert Request.of(ipc, None, settings, **options).checked(colour=False)[1].name == "frepo"
+    assert Request.of(ipc, None, settings, **options).checked()[1].name == method
 
 
 def test_compare_and_report_tell_the_truth_about_a_painted_set(toy, hurried, monkeypatch):

@@ -218,11 +218,12 @@ def test_a_method_of_ones_own_always_gets_images(photos, backbone):
 
 
 def test_new_data_takes_the_memorys_spelling_and_its_network(toy, backbone, caplog):
+    caplog.set_level("INFO", "boildown")
     images, labels = patterns([20, 20])
     memory = boildown.distill((images, np.array(["cat", "dog"])[labels]), growing=True, **BRIEF)
     both = boildown.distill((images[::-1], np.array(["CAT", "eel"])[labels]), memory=memory, **BRIEF)
     assert both.classes == ["cat", "dog", "eel"] and torch.equal(both.images[2:4], memory.images[2:4])
-    assert "has the classes 'cat' too" in caplog.text
+    assert "has the classes 'cat' too, and stands for 50%" in caplog.text
     for network in ("cnn", backbone):
         with pytest.raises(InputError, match="memory was made for"):
             boildown.distill(toy, memory=memory, network=network, **BRIEF)

@@ -118,9 +118,7 @@ def compare(
         cells = world.lead(lambda: _earlier(folder))
         for (known, chosen), stored_as, budget, number in product(methods.items(), forms, sizes, seeds):
             choices = Choices(form=stored_as, preset=preset, private=bool(guarantee))
-            name = (
-                known or default_maker(made_for, budget if unit == "ipc" else None, source.shape[0] == 3, choices).name
-            )
+            name = known or default_maker(made_for, budget if unit == "ipc" else None, choices).name
             stored_as = "pixels" if _selects(chosen) else stored_as  # A selector has no form.
             key = re.sub(
                 r"[^-\w]", "_", f"{name}-{stored_as}{f'-{unit}{budget}' if len(sizes) > 1 else ''}-seed{number}"

@@ -13,7 +13,7 @@ from boildown.api.notes import remember
 from boildown.api.options import DEFAULT_IPC, Overrides, gather_overrides, parse_budget, parse_time
 from boildown.api.results import DryRun, shown
 from boildown.core.display import public
-from boildown.core.errors import InputError, require_whole
+from boildown.core.errors import InputError, first_few, require_whole
 from boildown.core.files import PathLike, claim_output
 from boildown.core.guarantee import USUAL_DELTA, parse_guarantee
 from boildown.core.summary import Check, Summary
@@ -26,6 +26,7 @@ lazy from boildown.api.private import PrivateRun
 lazy from boildown.api.release_files import ReleaseFiles
 lazy from boildown.api.resizing import classes_to_resize, resized
 lazy from boildown.core.contracts import Method
+lazy from boildown.core.past import Past
 lazy from boildown.core.task import NetworkFactory
 lazy from boildown.data.dataset import Data
 lazy from boildown.engine import checkpoint
@@ -148,7 +149,7 @@ def distill(
         disjoint: Declare that no person is behind two of the releases, or behind both the data and the memory.
         time: Seconds, or text such as "5m", for everything up to the saved file.
         steps: A fixed length instead, which makes the run repeatable.
-        method: By default `frepo`, or `paint` for pretrained models and for a plain colour set of 40 or more a class.
+        method: By default `frepo`, or `paint` for pretrained models and for a plain set of 40 or more a class.
         protocol: The training that the set is made for. By default `plain`, which is an ordinary loop on 8-bit files,
             or `pretrained` for photos larger than 128 px. Other methods than frepo, and the paper preset, default to
             their authors'.
@@ -201,7 +202,8 @@ def distill(
 
         counts = source.origin and source.origin.counts
         plan = request.with_past(source.data, counts or source.data.corpus.counts("train")).plan(source.data)
-        _say_what_is_folded(plan)
+        if plan.choices.past:
+            _say_what_is_folded(plan.choices.past, source.data.classes)
         how = plan.task.protocol.name, plan.maker.name, plan.task.hardware.describe()
         log.info("Making a set for the %s protocol with %s, on %s.", *how)
         if dry_run:
@@ -253,14 +255,10 @@ def _say_what_was_read(real: Data, given: Any, asked: int | None, request: Reque
         log.info("The classes are small, so each gets %d. --ipc sets another number of images.", request.ipc)
 
 
-def _say_what_is_folded(plan: Plan[Any]) -> None:
-    if past := plan.choices.past:
-        shares = past.shares[past.counts > 0]
-        log.info(
-            "The memory has %d of these classes, and stands for %.0f%% of their real images.",
-            len(shares),
-            100 * float(shares.mean()),
-        )
+def _say_what_is_folded(past: Past, classes: list[str]) -> None:
+    shared = past.counts.nonzero()[:, 0]
+    names, share = first_few(classes[c] for c in shared.tolist()), 100 * float(past.shares[shared].mean())
+    log.info("The memory has the classes %s too, and stands for %.0f%% of their real images.", names, share)
 
 
 def _run_to_size(plan: Plan[Any], source: Source, output: Path | None) -> Outcome:

@@ -45,13 +45,10 @@ MAX_BUDGET_VALUES = 1 << 30
 MethodOption = str | type[Method] | None
 
 
-def default_maker(protocol: str, ipc: int | None, colour: bool, choices: Choices) -> Maker[Any]:
-    """FRePo is best at a few small images a class, and then stalls. It also takes what painting cannot act on.
-
-    Painted grey sets were measured to be no better than random images.
-    """
+def default_maker(protocol: str, ipc: int | None, choices: Choices) -> Maker[Any]:
+    """FRePo is best at a few small images a class, and then stalls. It also takes what painting cannot act on."""
     alone = choices.past and choices.past.is_alone
-    if protocol == "plain" and colour and (ipc or 0) >= LEAST_PAINTED_IPC and not (choices.growing or alone):
+    if protocol == "plain" and (ipc or 0) >= LEAST_PAINTED_IPC and not (choices.growing or alone):
         with suppress(InputError):
             Painting().check(choices, protocol)
             return Painting()
@@ -120,10 +117,10 @@ class Request:
                 raise refusal from None
         return request
 
-    def checked(self, colour: bool = False) -> tuple[str, Maker[Any]]:
+    def checked(self) -> tuple[str, Maker[Any]]:
         """The protocol's name, and the maker, which has accepted the choices."""
         name = self._protocol_name()
-        maker = self.maker or default_maker(name, self.ipc, colour, self.choices)
+        maker = self.maker or default_maker(name, self.ipc, self.choices)
         maker.check(self.choices, name)
         return name, maker
 
@@ -184,7 +181,7 @@ class Request:
 
     def plan(self, data: Data) -> Plan[Any]:
         choices, task, budget = self.choices, self.task(data), None
-        maker = self.checked(task.colour)[1]
+        maker = self.checked()[1]
         if choices.bytes:
             budget = Budget.of(
                 choices.bytes,

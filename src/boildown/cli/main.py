@@ -58,7 +58,7 @@ MethodName = Annotated[
     str | None,
     Option(
         help=f"frepo, kip, rfad, dc, dsa, dm, mtt, paint; a selector ({_SELECTORS}); or file.py:Class.",
-        show_default="frepo, or paint for photos and large colour sets",
+        show_default="frepo, or paint for photos and large sets",
     ),
 ]
 Epsilon = Annotated[float | None, Option(help="Make the set differentially private; try 1.")]

@@ -41,6 +41,7 @@ class Canvas(nn.Module, ABC):
 class SpectralCanvas(Canvas):
     """Changes have the data's own spectrum and colours. A network would learn any other grain in place of the class."""
 
+    reach: Tensor  # A factor on each pixel's changes.
     colours: Tensor
     gains: Tensor
 
@@ -50,6 +51,7 @@ class SpectralCanvas(Canvas):
         capped = power.clamp(max=_MOST_POWER * power.mean())
         self.change = nn.Parameter(torch.zeros(count, *power.shape))
         self.register_buffer("start", torch.zeros(count, *power.shape))
+        self.register_buffer("reach", torch.ones(count, 1, *power.shape[1:]))
         self.register_buffer("colours", colours, persistent=False)
         self.register_buffer("gains", (capped * power.mean() / (capped.mean() + 1e-12)).sqrt(), persistent=False)
 
@@ -62,7 +64,7 @@ class SpectralCanvas(Canvas):
         return [([self.change], lr)]
 
     def draft(self, rows: slice) -> Tensor:
-        return self.start[rows] + filtered(self.change[rows], self.colours, self.gains)
+        return self.start[rows] + self.reach[rows] * filtered(self.change[rows], self.colours, self.gains)
 
     @torch.no_grad()
     def settle(self) -> None:

@@ -23,7 +23,7 @@ from boildown.training.teacher import Teacher
 from boildown.training.untrained import untrained_model
 
 GROWTH = 1.5  # Of the set in one round.
-_THUMBNAIL = 8  # Patches across a start.
+_EXTREMES, _MOST_REACH = 2, 1.5
 _SHIFT = 1 / 16  # Of a side.
 
 
@@ -43,12 +43,12 @@ class CrowdPainter(Painter):
         self.register_buffer("crowd_rows", torch.zeros(count, CROWD, dtype=torch.long))
         self.register_buffer("crowd_mirrored", torch.zeros(count, CROWD, dtype=torch.bool))
         self.labels = torch.arange(count) % task.classes
-        self.chosen = self.studied = 0  # The pictures that have a crowd, and those that the student has learned from.
+        self.chosen, self.has_student = 0, False  # `chosen` pictures have a crowd.
         self.effort = 1.0  # Scales the students' training.
         self._aims: list[tuple[Model, Tensor, Tensor]] = []
 
     def get_extra_state(self) -> dict[str, Any]:
-        return super().get_extra_state() | {"chosen": self.chosen, "studied": self.studied}
+        return super().get_extra_state() | {"chosen": self.chosen, "has_student": self.has_student}
 
     def in_class_order(self) -> Tensor:
         """All the pictures. If the run ended early, those that it never reached are starts."""
@@ -59,27 +59,36 @@ class CrowdPainter(Painter):
 
     def _prepare_batch(self) -> bool:
         self._aims = []
-        if self._rows().stop <= self.chosen:
-            return False
+        if new_round := self._rows().stop > self.chosen:
+            self._choose(self._end_of_round(), with_student=self.chosen > 0)
+        middles = self._middles(self._rows())
+        spread = (middles[:, -1] - middles[:, 0]).mean(1, keepdim=True)
+        reach = (spread / spread.mean((2, 3), keepdim=True).clamp(min=1e-9)).clamp(max=_MOST_REACH)
+        self.canvas.reach[: len(reach)] = like(reach, self.canvas.reach)  # Where a crowd agrees, so must its picture.
+        return new_round
+
+    def _middles(self, pictures: Tensor | slice) -> Tensor:
+        """Each pixel's values in a crowd, in order and without the extremes. That erases a mark on two images."""
+        return self._crowd_images(pictures).unflatten(0, (-1, CROWD)).sort(1).values[:, _EXTREMES:-_EXTREMES]
+
+    def _end_of_round(self) -> int:
         wanted: float = first_ipc(self.task.ipc) * self.task.classes
         if self.chosen:
             times = len(self.pictures) / self.chosen
             wanted = self.chosen * times ** (1 / max(1, round(math.log(times, GROWTH))))
         ends = [self._rows(batch).stop for batch in range(self.batch, self.batches)]
-        self._choose(min(ends, key=lambda end: abs(end - wanted)), with_student=self.chosen > 0)
-        return True
+        return min(ends, key=lambda end: abs(end - wanted))
 
     def _choose(self, until: int, with_student: bool) -> None:
         rows, rng = slice(self.chosen, until), stream(self.task.seed, "crowds", self.chosen)
         if with_student:
             self.student.load_state_dict(self.world.lead(self._trained_student))
-            self.studied = self.chosen
+            self.has_student = True
         student = Ensemble([self.student]) if with_student else None
         crowds = self.world.lead(lambda: choose_crowds(self.teacher, student, self.labels[rows], self.effort, rng))
         self.crowd_rows[rows], self.crowd_mirrored[rows] = crowds
         for some in torch.arange(rows.start, rows.stop).split(len(self.canvas.start)):
-            patches = functional.adaptive_avg_pool2d(self._crowd_images(some), _THUMBNAIL)
-            starts = functional.interpolate(_crowd_means(patches), self.task.shape[1:], mode="bilinear")
+            starts = self._middles(some).mean(1)
             self.pictures[some] = to_levels(starts, self.split.pixel_range).to(self.pictures.device)
         self.chosen = until
 
@@ -93,7 +102,7 @@ class CrowdPainter(Painter):
 
     def _paint(self, progress: float) -> Tensor:
         if not self._aims:
-            judges = [*self.teacher.ensemble.models, *([self.student] if self.studied else [])]
+            judges = [*self.teacher.ensemble.models, *([self.student] if self.has_student else [])]
             self._aims = list(map(self._aim, judges))
         model, wanted, weights = self._aims[self.steps % len(self._aims)]
         rng = stream(self.task.seed, self.steps, "view")
@@ -113,7 +122,7 @@ class CrowdPainter(Painter):
         sizes = model.network.reader(moments=True)[1]
         variances = real.var(0).maximum(1e-4 * real.mean(0).square() + 1e-12).split(sizes)
         weights = [(1 / (len(sizes) - 1) if i else 1) / own.sum().expand(len(own)) for i, own in enumerate(variances)]
-        return model, _crowd_means(real), torch.cat(weights)
+        return model, real.unflatten(0, (-1, CROWD)).mean(1), torch.cat(weights)
 
     def _described(self, model: Model, images: Tensor) -> Tensor:
         return model.network.reader(moments=True)[0](model.standardise(self.learners.prepared(images)[0]))
@@ -124,10 +133,6 @@ class CrowdPainter(Painter):
     def _on_pixel_scale(self, pictures: Tensor) -> Tensor:
         low, high = self.split.pixel_range
         return pictures * (high - low) + low
-
-
-def _crowd_means(rows: Tensor) -> Tensor:
-    return rows.unflatten(0, (-1, CROWD)).mean(1)
 
 
 def _shifted(pictures: Tensor, rng: Generator) -> Tensor:

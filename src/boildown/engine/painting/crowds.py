@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Generator, Tensor
+from torch.nn import functional
 
 from boildown.data.dataset import Split
 from boildown.engine.grow import by_gap, easier_first
@@ -16,6 +17,7 @@ from boildown.training.teacher import Teacher
 
 _SHORTLIST = 12  # Images for each picture.
 _FIRST_SHORTLIST = 50
+_THUMBNAIL = 16
 _LOOKED_AT = 20_000  # Images in one round, unless the shortlists need more.
 
 
@@ -61,11 +63,22 @@ def _different(split: Split, shortlist: Tensor, members: Tensor) -> Tensor:
 def _around_typical(teacher: Teacher, rows: Tensor, count: int, rng: Generator) -> Crowds:
     """A class with too few pictures has to repeat them, and the search for near-copies will blur what they give."""
     split, mirror = teacher.learners.train.split, teacher.learners.protocols[0].recipe.flip
-    views = [torch.cat([teacher.features(images) for images in split.chunks(rows)])]
-    if mirror:
-        views.append(torch.cat([teacher.features(images.flip(3)) for images in split.chunks(rows)]))
+    views = _likenesses(teacher, split, rows, mirror)
     centres = nearest_to_centres(views[0], min(count, len(rows)), rng).indices
     centres = views[0][centres[torch.arange(count) % len(centres)]]
     distances, mirrored = torch.stack([squared_distances(centres, view) for view in views]).min(0)
     nearest = distances.topk(min(CROWD, len(rows)), largest=False).indices[:, torch.arange(CROWD) % len(rows)]
     return Crowds(rows[nearest], mirrored.gather(1, nearest).bool())
+
+
+def _likenesses(teacher: Teacher, split: Split, rows: Tensor, mirror: bool) -> list[Tensor]:
+    """The images, and then their mirror images. Features and pixels weigh the same, so that a crowd lines up."""
+
+    def view(flipped: bool) -> list[Tensor]:
+        chunks = (images.flip(3) if flipped else images for images in split.chunks(rows))
+        parts = [(teacher.features(x), functional.adaptive_avg_pool2d(x, _THUMBNAIL).flatten(1)) for x in chunks]
+        return [torch.cat(own) for own in zip(*parts, strict=True)]
+
+    views = [view(flipped) for flipped in ((False, True) if mirror else (False,))]
+    spreads = [part.var(0, correction=0).sum().sqrt().clamp(min=1e-9) for part in views[0]]
+    return [torch.cat([part / spread for part, spread in zip(own, spreads, strict=True)], 1) for own in views]

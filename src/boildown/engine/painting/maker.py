@@ -30,8 +30,9 @@ log = logging.getLogger(__name__)
 # Costs, in passes of one picture through all the models.
 _STUDY_PASSES, _STEP_PASSES = 1.8, 2.5
 _STUDY_SHARE = 0.3  # Of --time, at most.
-_FOR_CROWDS = PaintSettings(image_lr=0.15, momentum=0.9, decay=0.0, final_lr=0.0, max_examples=50)
-_STEPS_FOR_CROWDS = 120
+_FOR_CROWDS = PaintSettings(image_lr=0.12, momentum=0.9, decay=0.0, final_lr=0.0, max_examples=50)
+_FOR_GREY_CROWDS = replace(_FOR_CROWDS, image_lr=0.05)  # Their starts are nearly right already.
+_STEPS_FOR_CROWDS = 80
 _ONLY_FOR_PHOTOS = {"init", "features", "decay"}
 _LEAST_STEPS = 12  # Below this, a picture has not formed.
 
@@ -81,7 +82,7 @@ class Painting(Maker[PaintSettings]):
             each = (90 if task.hardware.bf16 else 60) if on_cpu else 300
             each = round(each * max(0.3, min(1, (10 / task.examples) ** (1 / 3))))  # Of many, each matters less.
         else:
-            settings, each = _FOR_CROWDS, _STEPS_FOR_CROWDS
+            settings, each = (_FOR_CROWDS if task.colour else _FOR_GREY_CROWDS), _STEPS_FOR_CROWDS
         return replace(settings, steps=each * settings.updated(choices.settings).batches(task.examples))
 
 
