@@ -1,15 +1,15 @@
 """Data that arrives in instalments, each seen once, and sets from several places."""
 
 from argparse import Namespace
-from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
 
 import boildown
-from benchmarks.harness import publish
+from benchmarks.harness import kept, percent, publish
 from boildown.core.hardware import Hardware
 from boildown.core.randomness import stream
 from boildown.ops.clustering import kmeans, squared_distances
@@ -39,13 +39,6 @@ def instalments(data: boildown.Data, teacher: Teacher | None = None) -> list[boi
         {"train": data.train.part.subset(np.flatnonzero(parts == k)), "test": data.test.part} for k in range(PARTS)
     )
     return [boildown.Data(replace(data.corpus, parts=own)) for own in splits]
-
-
-def kept(path: Path, make: Callable[[], boildown.DistilledSet]) -> boildown.DistilledSet:
-    """With --keep, a benchmark that was stopped carries on."""
-    if not path.exists():
-        make().save(path)
-    return boildown.load(path)
 
 
 def _row(title: str, data: boildown.Data, folder: Path, **choices: object) -> tuple[str, ...]:
@@ -85,4 +78,21 @@ def folding(options: Namespace, scratch: Path) -> None:
     publish("folding", ("Data", "All at once", "Five alike", "Five kinds", "The last kind alone"), rows)
 
 
-BENCHMARKS = {"folding": folding}
+def merging(options: Namespace, scratch: Path) -> None:
+    """Sets of ipc 10 from two clusters of each CIFAR-10 class, joined whole and at the size of one. Scored by vgg."""
+    data, folder, title = boildown.read(options.cifar), Path(options.keep or scratch), "CIFAR-10, ipc 10"
+    protocol = boildown.distill(data, method="random", check=False).protocol
+    kinds = instalments(data, Teacher.of(data.train, protocol, Hardware.detect(), 0, {}, 100))
+    sets = [
+        kept(folder / f"{title} {name}.safetensors", partial(boildown.distill, part, check=False))
+        for name, part in (("kinds 0", kinds[0]), ("last", kinds[-1]))
+    ]
+    sets += [
+        boildown.merge(sets),
+        kept(folder / f"{title} merged.safetensors", partial(boildown.merge, sets[:2], ipc=10)),
+    ]
+    scores = (boildown.evaluate(small, data, network="vgg", runs=1, baseline=False)["overall"] for small in sets)
+    publish("merging", ("One set", "The other", "`merge`", "`merge --ipc 10`"), [list(map(percent, scores))])
+
+
+BENCHMARKS = {"merging": merging, "folding": folding}

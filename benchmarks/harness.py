@@ -14,6 +14,7 @@ from typing import Any
 
 import torch
 
+import boildown
 from boildown.core.hardware import Hardware
 
 DOCS = Path(__file__).parent.parent / "docs"
@@ -54,6 +55,13 @@ def plain_step(device: str) -> dict[str, Any]:
 def yard(device: str = "cpu") -> float:
     """Seconds for one plain FRePo step on this machine."""
     return plain_step(device)["seconds"]
+
+
+def kept(path: Path, make: Callable[[], boildown.DistilledSet]) -> boildown.DistilledSet:
+    """With --keep, a benchmark that was stopped carries on."""
+    if not path.exists():
+        make().save(path)
+    return boildown.load(path)
 
 
 def percent(score: dict[str, Any]) -> str:

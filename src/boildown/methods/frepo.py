@@ -5,7 +5,6 @@ the same head on features pooled over positions, and distances from real feature
 """
 
 import math
-import os
 from typing import NamedTuple, final
 
 import torch
@@ -25,11 +24,10 @@ from boildown.ops.sharding import Sharing
 from boildown.training.pool import ModelPool
 
 _RECALLED = 200  # Of the past's images in one step, unless twice the set is more.
-_MIX = float(os.environ.get("MIX", 1))
 
 
 class _Seen(NamedTuple):
-    """A set as a network of the pool sees it."""
+    """A batch as a network of the pool sees it."""
 
     rows: Batch
     heads: list[Tensor]  # The features for each head, ever more pooled.
@@ -86,41 +84,23 @@ class FRePo(Method):
         settings, network = self.settings, self.pool.current
         embed, sizes = network.reader(moments=settings.moments > 0)
 
-        def seen(batch: Batch) -> _Seen:
-            features, *moments = self.sharing.rows(embed, batch.x).split(sizes, dim=1)
-            return _Seen(batch, [features, *(network.coarser(features) if settings.coarse_heads else ())], moments)
+        def seen(rows: Batch, described: Tensor) -> _Seen:
+            features, *moments = described.split(sizes, dim=1)
+            return _Seen(rows, [features, *(network.coarser(features) if settings.coarse_heads else ())], moments)
 
-        ours = seen(self._kernel_rows(synthetic, rng))
-        queries = self._queries(real, rng)
-        features, *their_moments = embed(queries).split(sizes, dim=1)
+        rows = self._kernel_rows(synthetic, rng)
+        ours, theirs = seen(rows, self.sharing.rows(embed, rows.x)), seen(real, embed(self._queries(real, rng)))
         earlier, shares = None, torch.zeros_like(real.weight)
         if self.past:
             with torch.no_grad():
-                earlier = seen(self._kernel_rows(self._earlier(self.past, synthetic, rng), rng))
+                rows = self._kernel_rows(self._earlier(self.past, synthetic, rng), rng)
+                earlier = seen(rows, self.sharing.rows(embed, rows.x))
             shares = functional.pad(like(self.past.shares, shares), (0, self.task.remembered))[real.label]
-
-        errors = torch.zeros_like(shares)
-        for i, theirs in enumerate([features, *(network.coarser(features) if settings.coarse_heads else ())]):
-            ridge = settings.ridge * math.sqrt(theirs.shape[1] / features.shape[1])
-            predicted = theirs @ ridge_weights(ours.heads[i], ours.rows.target, ridge)
-            own = self._errors(predicted, real)
-            if earlier:
-                own = own.lerp(self._disagreement(predicted, theirs @ earlier.head(i, ridge)), shares)
-            errors = errors + (settings.coarse_heads if i else 1) * own
-
-        distances = torch.zeros_like(errors)
-        weights = [settings.class_means, *(settings.moments / len(their_moments) for _ in their_moments)]
-        for i, (weight, theirs) in enumerate(zip(weights, [features, *their_moments], strict=True)):
-            if weight:
-                aims = (
-                    theirs.lerp(earlier.means(i, self.task.outputs)[real.label], shares[:, None]) if earlier else theirs
-                )
-                gaps = (aims - ours.means(i, self.task.outputs).index_select(0, real.label)).square().sum(1)
-                distances += weight * gaps / self.sharing.variance(theirs)
+        distances = self._to_means(ours, theirs, earlier, shares)
         if settings.anchor:
-            distances += (
-                settings.anchor * (1 - shares) * self._to_nearest(features, real.label, ours.heads[0], synthetic.label)
-            )
+            nearest = self._to_nearest(theirs.heads[0], real.label, ours.heads[0], synthetic.label)
+            distances += settings.anchor * (1 - shares) * nearest
+        errors = self._head_errors(ours, theirs, earlier, shares)
         errors = errors + distances.where(real.label < self.task.classes, 0)  # A memory's classes cannot move.
         return Loss((real.weight * errors).mean() - label_margin(synthetic.target), errors.detach())
 
@@ -171,8 +151,34 @@ class FRePo(Method):
         """Without new data, the heads would be compared on the past's few images alone. Mixtures give more places."""
         if not (self.past and self.past.is_alone):
             return real.x
-        angle = like(_MIX * math.pi / 4 * torch.rand(len(real), 1, 1, 1, generator=rng), real.x)
+        angle = like(math.pi / 4 * torch.rand(len(real), 1, 1, 1, generator=rng), real.x)
         return angle.cos() * real.x + angle.sin() * real.x.roll(1, 0)
+
+    def _head_errors(self, ours: _Seen, theirs: _Seen, earlier: _Seen | None, shares: Tensor) -> Tensor:
+        """Each real example's error under the ridge heads that are fitted on the set. The past takes its `shares`."""
+        settings, total = self.settings, torch.zeros_like(shares)
+        for i, features in enumerate(theirs.heads):
+            ridge = settings.ridge * math.sqrt(features.shape[1] / theirs.heads[0].shape[1])
+            predicted = features @ ridge_weights(ours.heads[i], ours.rows.target, ridge)
+            errors = self._errors(predicted, theirs.rows)
+            if earlier:
+                errors = errors.lerp(self._disagreement(predicted, features @ earlier.head(i, ridge)), shares)
+            total = total + (settings.coarse_heads if i else 1) * errors
+        return total
+
+    def _to_means(self, ours: _Seen, theirs: _Seen, earlier: _Seen | None, shares: Tensor) -> Tensor:
+        """Each real example's squared distance to the set's mean for its class, in units of the real variance.
+
+        Its mean over a class differs by a constant from the distance between the two means. The past's mean draws
+        the example towards it by its share.
+        """
+        settings, classes, labels, total = self.settings, self.task.outputs, theirs.rows.label, torch.zeros_like(shares)
+        for i, real in enumerate([theirs.heads[0], *theirs.moments]):
+            if weight := settings.moments / len(theirs.moments) if i else settings.class_means:
+                aims = real.lerp(earlier.means(i, classes)[labels], shares[:, None]) if earlier else real
+                gaps = (aims - ours.means(i, classes).index_select(0, labels)).square().sum(1)
+                total += weight * gaps / self.sharing.variance(real)
+        return total
 
     def _errors(self, predicted: Tensor, real: Batch) -> Tensor:
         if self.settings.platt:

@@ -53,7 +53,7 @@ def aim_at_blends(
 
     def of_class(c: int) -> list[tuple[Tensor, Tensor, Tensor]]:
         announce("Blending photos", c / len(blends))
-        described = (sources[c].each(partial(aim.describer.rows, halved=aim.halved)) for aim in aims)
+        described = (sources[c].described(aim.describer, aim.halved) for aim in aims)
         return [(blends[c] @ rows, rows.double().mean(0), rows.double().square().mean(0)) for rows in described]
 
     classes = world.share([partial(of_class, c) for c in range(len(blends))])

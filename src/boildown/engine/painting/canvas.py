@@ -15,7 +15,7 @@ from boildown.core.task import Shape
 from boildown.ops.whitening import filtered
 
 _FINEST = 320  # On the shorter side. Models see nothing of finer layers.
-_FINEST_HALVED = 160  # The same, for a model at half its size.
+FINEST_HALVED = 160  # The same, for a model at half its size.
 _GRAIN = 0.05  # Without it, a flat start gives every place the same gradient.
 # Columns are brightness and two colour contrasts, as large as they are in ImageNet (Olah et al., 2017).
 _COLOURS = torch.tensor([[0.26, 0.09, 0.02], [0.27, 0.0, -0.05], [0.27, -0.09, 0.03]]) / 0.462
@@ -103,12 +103,12 @@ class PyramidCanvas(Canvas):
     def parameter_groups(self, lr: float) -> list[ParameterGroup]:
         """Models hardly see broad changes of light, or grain. At the full rate, both would drift until they showed."""
         sides = [min(layer.shape[2:]) for layer in self.layers]
-        shares = [0.3 if side < 8 else 0.6 if side > _FINEST_HALVED else 1 for side in sides]
+        shares = [0.3 if side < 8 else 0.6 if side > FINEST_HALVED else 1 for side in sides]
         return [([layer], share * lr) for layer, share in zip(self.layers, shares, strict=True)]
 
     def draft(self, rows: slice, halved: bool) -> Tensor:
         """The pictures in [0, 1], no larger than a model can make out."""
-        total = self._sum(rows, _FINEST_HALVED if halved else _FINEST)
+        total = self._sum(rows, FINEST_HALVED if halved else _FINEST)
         start = functional.adaptive_avg_pool2d(self.start[rows], (total.shape[2], total.shape[3]))
         return self.onto_colours((total + start).sigmoid())
 

@@ -5,21 +5,17 @@ from typing import Any, final
 
 import torch
 from torch import Generator, Tensor, nn
-from torch.nn import functional
 
-from boildown.core.hardware import like
 from boildown.core.randomness import stream
 from boildown.core.task import Task
 from boildown.engine.painting.aims import Aim
 from boildown.engine.painting.canvas import PyramidCanvas
 from boildown.engine.painting.painter import Painter, PaintSettings
-from boildown.networks.framing import Frame
+from boildown.engine.painting.views import Views
 from boildown.training.describing import Describer
 
 _HALVED_SHARE = 0.25  # Of a picture's steps.
 _HALVED_ROUNDS = 3  # Updates in a step at half size, which then takes as long as a step at full size.
-_ZOOMS = (0.63, 1.14)  # The side of a view, beside that of the model's own crop.
-_STRETCH, _NOISE = 0.15, 0.04
 
 
 @final
@@ -52,24 +48,10 @@ class PhotoPainter(Painter):
 
     def _towards(self, aim: Aim, rng: Generator, progress: float) -> Tensor:
         rows, frame = self._rows(), aim.describer.model.frame(*self.task.shape[1:], aim.halved)
-        grid, noise = _random_views(frame, rows.stop - rows.start, self.task.shape[0], self.task.mirror, rng)
+        views = Views.drawn(frame, rows.stop - rows.start, self.task, rng)
 
         def errors_of(own: slice) -> Tensor:
             draft = self.canvas.draft(own, aim.describer.is_cheaper(aim.halved))
-            seen = functional.grid_sample(draft, like(grid[own], draft), "bilinear", "reflection", align_corners=False)
-            return aim.errors(seen + like(noise[own], seen), slice(rows.start + own.start, rows.start + own.stop))
+            return aim.errors(views.of(draft, own), slice(rows.start + own.start, rows.start + own.stop))
 
         return self._update(errors_of, progress)
-
-
-def _random_views(frame: Frame, count: int, channels: int, mirror: bool, rng: Generator) -> tuple[Tensor, Tensor]:
-    """Where to sample each picture, and noise to add. What survives these is what other models can see too."""
-    zoom, stretch, across, down, flip, loudness = torch.rand(6, count, generator=rng)
-    zoom, stretch = _ZOOMS[0] + (_ZOOMS[1] - _ZOOMS[0]) * zoom, (_STRETCH * (2 * stretch - 1)).exp()
-    height = (zoom / stretch * frame.size[0] / frame.scaled[0]).clamp(max=1)
-    width = (zoom * stretch * frame.size[1] / frame.scaled[1]).clamp(max=1)
-    sign, zero = torch.where((flip < 0.5) & mirror, -1, 1), torch.zeros(count)
-    matrix = [sign * width, zero, (1 - width) * (2 * across - 1), zero, height, (1 - height) * (2 * down - 1)]
-    size = [count, channels, *frame.size]
-    grid = functional.affine_grid(torch.stack(matrix, 1).view(count, 2, 3), size, align_corners=False)
-    return grid, _NOISE * loudness[:, None, None, None] * torch.randn(size, generator=rng)
