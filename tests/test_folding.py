@@ -12,6 +12,7 @@ import boildown
 from boildown.engine.memory import past_of
 from boildown.sets.merging import real_counts
 from boildown.sets.shares import Shares
+from boildown.training.ensemble import Learners
 
 SHORT = {"ipc": 2, "steps": 4, "check": False}
 NAMES = np.array(["ant", "bee", "cow", "dog"])
@@ -111,7 +112,8 @@ def test_merge_keeps_real_images_whole_and_in_proportion():
 
 
 @pytest.mark.parametrize("options", [{}, {"protocol": "quick"}, {"soft_labels": True}, {"form": "tiles"}])
-def test_merge_shrinks_sets_that_still_teach(command, options):
+def test_merge_shrinks_sets_that_still_teach(command, options, monkeypatch):
+    monkeypatch.setattr(Learners, "updates", lambda self, examples: 40)
     data = named([30] * 3)
     for seed in (0, 1):
         boildown.distill(named([30] * 3, seed), f"{seed}.safetensors", **SHORT | options)

@@ -156,3 +156,14 @@ def test_compare_spends_once_and_says_so(command, toy_file, hurried):
     assert result["spent"] == {"epsilon": 1, "total": GUARANTEE} and result["privacy"] == GUARANTEE
     assert "spent nothing more" in command(*comparing)
     assert "cannot be private" in command(*comparing, "--method", "random", code=2)
+
+
+def test_a_stored_release_still_means_what_it_did(monkeypatch):
+    """Its numbers refer to probes that are built from a seed, so those must never change."""
+    monkeypatch.setattr(Effort, "surrogate", lambda effort: (16, 20))
+    small = boildown.distill(
+        release=Path(__file__).parent / "format3" / "patterns.release", ipc=1, steps=0, check=False
+    )
+    means = torch.tensor(patterns([90, 90], (8, 8))[0] / 255).view(2, 90, 64).mean(1)
+    assert torch.corrcoef(torch.cat([small.images.flatten(1), means]))[:2, 2:].diagonal().min() > 0.7
+    assert small.privacy == GUARANTEE | {"epsilon": 50}

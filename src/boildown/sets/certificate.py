@@ -14,7 +14,7 @@ def certificate(small: DistilledSet) -> str:
     public = ["the class names and their order", "the image shape", "the layout of the source"]
     if small.protocol.backbone:
         public.append(f"the pretrained models, {small.protocol.recipe.network}")
-    versions = dict.fromkeys(str(part.get("version", "0.2.0")) for part in small.parts)
+    versions = dict.fromkeys(str(part.get("version", "not recorded")) for part in small.parts)
     facts = {
         "epsilon": privacy["epsilon"],
         "delta": privacy["delta"],
