@@ -46,7 +46,7 @@ parser.add_argument("--photos", default="imagenette", help="Class folders of JPE
 parser.add_argument("--flowers", help="For photos and tuning: the TensorFlow flowers at full size, as class folders.")
 parser.add_argument("--caltech", help="For photos: Caltech-101, as class folders.")
 parser.add_argument("--xrays", help="For lookalikes, audits and planted: chest X-rays, such as pneumoniamnist.npz.")
-parser.add_argument("--keep", help="For curve, folding, hundred, ordinary, photos and tuning: a folder for the sets.")
+parser.add_argument("--keep", help="For curve, folding, merging, ordinary, photos and tuning: a folder for the sets.")
 parser.add_argument("--device", default="cpu", help="For device, step, race and records: cpu or cuda.")
 options = parser.parse_args()
 for name in options.names:

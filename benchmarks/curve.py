@@ -4,7 +4,7 @@ from argparse import Namespace
 from functools import partial
 from pathlib import Path
 
-from matplotlib.figure import Figure
+lazy from matplotlib.figure import Figure
 
 import boildown
 from benchmarks.harness import DOCS, kept, publish

@@ -109,9 +109,8 @@ def compare(
     source = read_for(made_for, data, size, test)
     terms = {"ipc": None, unit: sizes if len(sizes) > 1 else sizes[0]} | shared
     terms |= {"protocol": protocol or made_for, "network": network_name, "runs": scoring["runs"]}
-    private: dict[str, Any] = dict(zip(("epsilon", "delta"), guarantee, strict=True)) if guarantee else {}
-    folder = world.lead(lambda: _claim(Path(output).expanduser(), terms | {"guarantee": private or None}, source))
-    private |= {"release": folder / _RELEASE} if guarantee else {}
+    folder = world.lead(lambda: _claim(Path(output).expanduser(), terms | {"guarantee": guarantee}, source))
+    shared |= {**guarantee, "release": folder / _RELEASE} if guarantee else {}
     paid = (folder / _RELEASE).exists()
     with ExitStack() as stack:
         world.lead(lambda: stack.enter_context(sole_writer(folder / "table.json")))
@@ -132,17 +131,13 @@ def compare(
                 "bytes": None,
                 unit: budget,
             }
-            making = (
-                shared
-                | private
-                | {
-                    unit: budget,
-                    "method": chosen,
-                    "protocol": made_for,
-                    "network": network,
-                    "device": device,
-                }
-            )
+            making = shared | {
+                unit: budget,
+                "method": chosen,
+                "protocol": made_for,
+                "network": network,
+                "device": device,
+            }
             if _selects(chosen):
                 making |= {"steps": None, "preset": "fast", "time": shared["time"] if name == "grow" else None}
             cells[key] = _run_cell(cell, folder, source, making, scoring)
@@ -157,7 +152,7 @@ def compare(
 def _cost(release: Path, paid_before: bool, source: Data) -> dict[str, Any]:
     if not release.exists():
         return {"privacy": None, "spent": None}
-    privacy, total = Released.load(release).privacy, ledger.total(ledger.spent_on(source.train.part, None))
+    privacy, total = Released.load(release).privacy, ledger.total(source.train.part, None)
     return {"privacy": privacy, "spent": {"epsilon": 0.0 if paid_before else privacy["epsilon"], "total": total}}
 
 

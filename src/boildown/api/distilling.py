@@ -184,8 +184,8 @@ def distill(
         wanted, earlier = parse_size(size), None if memory is None else out.world.lead(lambda: as_set(memory))
         request = Request.of(ipc, method, settings, memory=earlier, **options)
         out.enter_context(request.hardware.without_tf32())
-        out.claim(request.ipc)
-        private = PrivateRun(ReleaseFiles.of(guarantee, release, disjoint, out.path)) if is_private else None
+        out.claim(request.ipc)  # A private run needs its path before it reads.
+        private = PrivateRun(ReleaseFiles.of(guarantee, release, out.path)) if is_private else None
         request, real = (
             private.read(request, data, wanted, test, check) if private else request.read(data, wanted, test)
         )

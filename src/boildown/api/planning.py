@@ -47,8 +47,7 @@ MethodOption = str | type[Method] | None
 
 def default_maker(protocol: str, ipc: int | None, choices: Choices) -> Maker[Any]:
     """FRePo is best at a few small images a class, and then stalls. It also takes what painting cannot act on."""
-    alone = choices.past and choices.past.is_alone
-    if protocol == "plain" and (ipc or 0) >= LEAST_PAINTED_IPC and not (choices.growing or alone):
+    if protocol == "plain" and (ipc or 0) >= LEAST_PAINTED_IPC and not (choices.growing or choices.has_only_past):
         with suppress(InputError):
             Painting().check(choices, protocol)
             return Painting()
@@ -234,7 +233,7 @@ class Request:
             raise InputError(f"{name} never augments, so it cannot mirror. Leave --flip and --no-flip out.")
         flip = choices.flip
         if flip is None:
-            flip = protocol.recipe.flip and (bool(choices.past and choices.past.is_alone) or is_mirror_safe(data.train))
+            flip = protocol.recipe.flip and (choices.has_only_past or is_mirror_safe(data.train))
         if choices.soft_labels:  # They are added at the end. Until then, each image has its class.
             protocol = replace(protocol.changed(loss="ce"), hard_labels=True)
         return protocol.changed(flip=flip)

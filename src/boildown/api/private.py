@@ -8,7 +8,7 @@ import os
 import secrets
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -47,6 +47,7 @@ log = logging.getLogger(__name__)
 class PrivateRun:
     files: ReleaseFiles
     path: Path | None = None  # Of the data, if it has one.
+    kept: list[Released] = field(default_factory=list)  # The releases that `read` found.
     spent: float = 0.0  # The epsilon of a release that this sitting made.
 
     def read(
@@ -56,7 +57,8 @@ class PrivateRun:
         source, lead = undescribed(data)[0], request.hardware.world.lead
         if isinstance(source, str | os.PathLike):
             self.path = Path(source).expanduser().absolute()
-        if not (kept := lead(self.files.releases)):
+        self.kept = kept = lead(self.files.releases)
+        if not kept:
             if source is None:
                 raise InputError("There is no release to make a set from. Give the data, or an existing --release.")
             return request.read(data, size, test, hold_out=check)
@@ -77,8 +79,7 @@ class PrivateRun:
 
     def source(self, request: Request, real: Data | None, started: float, dry_run: bool) -> Source:
         """The surrogate. Only the first rank works, and only on what no earlier sitting has kept."""
-        lead, memory = request.hardware.world.lead, request.choices.memory
-        kept = lead(self.files.releases)
+        lead, memory, kept = request.hardware.world.lead, request.choices.memory, self.kept
         known: Any = real or kept[0]
         # Planning on noise finds bad options before anything is spent.
         blank = surrogate.blank(tuple(known.shape), known.classes)
@@ -92,14 +93,13 @@ class PrivateRun:
             log.info("Using the release that was made before, which spends nothing more.")
         else:
             assert real and self.files.guarantee
-            privacy: dict[str, Any] = dict(zip(("epsilon", "delta"), self.files.guarantee, strict=True))
-            privacy["unit"] = units.unit_name(real.corpus)
+            privacy: dict[str, Any] = {**self.files.guarantee, "unit": units.unit_name(real.corpus)}
             state_total(lead(lambda: ledger.spent_on(real.train.part, self.path)), privacy)
             if dry_run:
                 skipped = lead(lambda: _forecast(real, privacy, effort, models))
                 return Source(blank, started - skipped, privacy=privacy, origin=Origin([], None))
             kept, self.spent = [lead(lambda: self._released(real, privacy, effort, models))], privacy["epsilon"]
-        together = composed([one.spend for one in kept], self.files.disjoint)
+        together = composed([one.spend for one in kept], request.choices.disjoint)
         if together is None:
             raise InputError("Together these releases have no guarantee that means anything. Use fewer of them.")
         source = Source(blank, started, privacy=together, origin=_origin(kept))
@@ -118,8 +118,7 @@ class PrivateRun:
 
     def cost(self, real: Data | None) -> dict[str, Any]:
         """For the user alone: what this run spent, and what the data has paid in all."""
-        total = real and ledger.total(ledger.spent_on(real.train.part, self.path))
-        return {"epsilon": self.spent, "total": total or None}
+        return {"epsilon": self.spent, "total": ledger.total(real.train.part, self.path) if real else None}
 
     @staticmethod
     def for_check(real: Data) -> Data | None:
@@ -152,7 +151,7 @@ class PrivateRun:
         return released
 
     def _surrogate(self, kept: Sequence[Released], effort: Effort) -> Tensor:
-        if (images := self.files.surrogate()) is None:
+        if (images := self.files.surrogate(kept)) is None:
             images = surrogate.fitted([one.release for one in kept], effort, stream(effort.task.seed, "surrogate"))
             self.files.keep(kept, images)
         return images

@@ -16,16 +16,14 @@ from boildown.privacy.released import Released, require_alike
 
 @dataclass(frozen=True)
 class ReleaseFiles:
-    guarantee: tuple[float, float] | None  # As asked for. A release that exists has its own.
+    guarantee: dict[str, float] | None  # As asked for. A release that exists has its own.
     named: list[Path]
-    disjoint: bool
     output: Path | None
 
     @staticmethod
     def of(
-        guarantee: tuple[float, float] | None,
+        guarantee: dict[str, float] | None,
         release: PathLike | Sequence[PathLike] | None,
-        disjoint: bool,
         output: Path | None,
     ) -> ReleaseFiles:
         given = [release] if isinstance(release, str | os.PathLike) else release or []
@@ -33,7 +31,7 @@ class ReleaseFiles:
         own = [output, output.with_suffix(".png"), path_for(output), path_for(output, RELEASE)] if output else []
         if taken := [path for path in named if path.resolve() in map(Path.resolve, own)]:
             raise InputError(f"The run itself writes {taken[0]}, so the release would be lost. Give it another name.")
-        return ReleaseFiles(guarantee, named, disjoint, output)
+        return ReleaseFiles(guarantee, named, output)
 
     def releases(self) -> list[Released]:
         """Those that exist. If there are none, the run may make one."""
@@ -43,8 +41,8 @@ class ReleaseFiles:
         kept = self._resumed(given)
         return given or [Released(**content) for content in kept.get("releases", ())]
 
-    def surrogate(self) -> Tensor | None:
-        return self._resumed(self._given()).get("images")
+    def surrogate(self, releases: Sequence[Released]) -> Tensor | None:
+        return self._resumed(releases).get("images")
 
     def keep(self, releases: Sequence[Released], images: Tensor | None = None) -> None:
         if self.named and not self.named[0].exists():
@@ -75,7 +73,7 @@ class ReleaseFiles:
             )
         require_alike(given := list(map(Released.load, self.named)))
         for epsilon, delta in ((one.privacy["epsilon"], one.privacy["delta"]) for one in given):
-            if self.guarantee and (epsilon != self.guarantee[0] or delta > self.guarantee[1]):
+            if self.guarantee and (epsilon != self.guarantee["epsilon"] or delta > self.guarantee["delta"]):
                 raise self.differs(f"--epsilon or --delta, which are {epsilon:g} and {delta:g}")
         return given
 
@@ -85,4 +83,4 @@ class ReleaseFiles:
     def _identity(self, releases: Sequence[Released]) -> dict[str, Any]:
         if self.named:
             return {"release": [one.name for one in releases]}
-        return dict(zip(("epsilon", "delta"), self.guarantee or (), strict=True))
+        return dict(self.guarantee or {})

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from dataclasses import replace
 lazy from collections.abc import Sequence
 
 from boildown.api import results
@@ -14,7 +15,7 @@ lazy from boildown.api.resizing import resized
 lazy from boildown.networks.catalogue import resolve_network
 lazy from boildown.sets import exports
 lazy from boildown.sets.distilled import DistilledSet, as_set
-lazy from boildown.sets.merging import joint_privacy, merge_sets, warn_of_losses
+lazy from boildown.sets.merging import merge_sets, warn_of_losses
 
 log = logging.getLogger(__name__)
 _OTHER_FORMATS = (".safetensors", ".zip", ".tar", ".gz", ".csv", ".npy", ".pt", ".pth", ".png", ".json", ".h5", ".txt")
@@ -73,18 +74,17 @@ def merge(
         )
     ipc, seconds = None if ipc is None else require_whole("ipc", ipc, 1), parse_time(time)
     path = None if output is None else claim_output(output, overwrite, ".safetensors")
-    merged = merge_sets(parts := [as_set(one) for one in given])
-    if (privacy := joint_privacy(parts, disjoint)) is None and disjoint:
+    merged = merge_sets(parts := [as_set(one) for one in given], disjoint=disjoint)
+    if disjoint and merged.privacy is None:
         raise InputError("--disjoint is for sets that are all private, with one unit. Leave it out.")
     warn_of_losses(merged, parts)
     if ipc is not None:
         name, factories = (None, {}) if network is None else resolve_network(network)
         if name not in (None, made_for := merged.protocol.recipe.network):
             raise InputError(f"The first set was made for {made_for}, and a set has one network. Leave --network out.")
-        merged = resized(
-            parts, ipc, steps, factories, seconds=seconds, seed=require_whole("seed", seed, 0), device=device
-        )
-    merged.privacy = privacy
+        seed = require_whole("seed", seed, 0)
+        small = resized(parts, ipc, steps, factories, seconds=seconds, seed=seed, device=device)
+        merged = replace(small, privacy=merged.privacy)
     if path:
         merged.save(path)
     return merged

@@ -13,7 +13,7 @@ _EPSILONS, _DELTAS = (1e-3, 1e9), (1e-30, 0.1)
 UNITS = {"image": "one image", "group": "one named group of images"}
 
 
-def parse_guarantee(epsilon: Any, delta: Any) -> tuple[float, float] | None:
+def parse_guarantee(epsilon: Any, delta: Any) -> dict[str, float] | None:
     """The options as numbers, or None if the run is not private."""
     if epsilon is None:
         if delta != USUAL_DELTA:
@@ -24,7 +24,7 @@ def parse_guarantee(epsilon: Any, delta: Any) -> tuple[float, float] | None:
             raise InputError(
                 f"{name} must be a number from {limits[0]:g} to {limits[1]:g}, not {value!r}. Try {usual:g}."
             )
-    return float(epsilon), float(delta)
+    return {"epsilon": float(epsilon), "delta": float(delta)}
 
 
 def in_words(privacy: Mapping[str, Any]) -> str:

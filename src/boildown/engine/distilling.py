@@ -167,7 +167,8 @@ class DistillationRun(Run):
             if name in plan.choices.settings:
                 raise InputError(f"The setting {name} would have no effect, as {reason}. Leave it out.")
             log.info("The loss has no %s term, as %s.", name, reason)
-        self.originals = None if settings.init in REAL_STARTS else train  # Real starts are meant to stay.
+        # Real starts are meant to stay, and a surrogate holds no real image to copy.
+        self.originals = None if settings.init in REAL_STARTS or isinstance(data, Surrogate) else train
         memory = plan.choices.memory if method.fits_kernel and settings.joint else None
         kept = needs.whitened_bytes(task, method, settings.steps, plan.choices.seconds)
         self.needs = needs.for_distilling(task, settings, method, len(memory or ()), kept)
@@ -199,7 +200,7 @@ class DistillationRun(Run):
         past = past and prepared(past, self.preparation, task)
         self.stepper = Distiller(method, codes, real, settings, train.pixel_range, fixed, past)
 
-        if self.originals and not isinstance(data, Surrogate):
+        if self.originals:
             self.closing_seconds = seconds_to_check(task, len(train))
 
     def prepare(self, seconds: float | None) -> None:

@@ -20,7 +20,7 @@ from boildown.engine.plan import Draft, Plan, Source
 from boildown.ops.codec import few_digits
 from boildown.ops.whitening import Whitening
 from boildown.sets.distilled import DistilledSet
-from boildown.sets.merging import joint_privacy, merge_sets
+from boildown.sets.merging import merge_sets
 from boildown.sets.origin import Origin
 from boildown.sets.shares import thinned
 from boildown.sets.storage import Piece, Storage
@@ -43,7 +43,7 @@ class Ending:
 
     def prepare(self, seconds: float | None, at_hand: Teacher | None) -> None:
         """The teacher is trained before the steps, so that they get exactly the time that it leaves."""
-        if self.plan.choices.soft_labels and not ((past := self.plan.choices.past) and past.is_alone):
+        if self.plan.choices.soft_labels and not self.plan.choices.has_only_past:
             seconds = seconds and _TEACHER_SHARE * seconds
             self.teacher = at_hand or Teacher.for_task(self.source.data.train, self.task, seconds)
 
@@ -82,8 +82,8 @@ class Ending:
             draft.codes.clamp(*self.source.data.corpus.pixel_range)
 
     def _without_copies(self, draft: Draft) -> list[int]:
-        """The class of each image that had to change. A surrogate holds no real image to copy."""
-        if draft.originals is None or isinstance(self.source.data, Surrogate):
+        """The class of each image that had to change."""
+        if draft.originals is None:
             return []
         return remove_copies(draft.codes, draft.originals, draft.clamp, draft.suspects)
 
@@ -122,12 +122,10 @@ class Ending:
             small = with_soft_labels(small, self._soft_labels(small, draft))
         if memory is None:
             return small
-        if draft.has_past:
-            kept = torch.cat([~is_remade(memory, data.classes), torch.ones(len(small), dtype=torch.bool)])
-            joined = merge_sets([memory, small], kept)
-        else:
-            joined = thinned([memory, small], self.task.ipc, data.classes)
-        return replace(joined, privacy=joint_privacy([memory, small], self.plan.choices.disjoint))
+        if not draft.has_past:
+            return thinned([memory, small], self.task.ipc, data.classes, self.plan.choices.disjoint)
+        kept = torch.cat([~is_remade(memory, data.classes), torch.ones(len(small), dtype=torch.bool)])
+        return merge_sets([memory, small], kept, self.plan.choices.disjoint)
 
     def _soft_labels(self, small: DistilledSet, draft: Draft) -> Tensor:
         """The teacher knows only the new data, so an image keeps the past's share of the row that it started with."""

@@ -44,7 +44,7 @@ def _for_frepo(recipe: FRePoSettings, choices: Choices, task: Task) -> dict[str,
         changes |= _FREPO_IN_BYTES
     if choices.growing:
         changes |= _for_growing(recipe, task)
-    if choices.past and choices.past.counts.all():  # Every image starts from a finished one.
+    if choices.starts_finished:
         changes["steps"] = changes.get("steps", recipe.steps) // 2
     return changes
 

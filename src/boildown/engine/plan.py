@@ -47,6 +47,16 @@ class Choices:
     memory: DistilledSet | None = None
     past: Past | None = None  # Its images of the data's classes, if it has any.
 
+    @property
+    def has_only_past(self) -> bool:
+        """Whether there is no new data, as when sets are merged."""
+        return self.past is not None and self.past.is_alone
+
+    @property
+    def starts_finished(self) -> bool:
+        """Whether every class has earlier images to start from."""
+        return self.past is not None and bool(self.past.counts.all())
+
     def options_given(self) -> list[str]:
         """Those that only some makers take, as the user typed them."""
         given = {

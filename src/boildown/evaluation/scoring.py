@@ -87,7 +87,7 @@ class Scorer:
         factories: Mapping[str, NetworkFactory],
     ) -> Scorer:
         """Behind the whitening that `fit()` has. A file has no room for ZCA's matrix, and holds a spectral one."""
-        if not lacks_its_matrix(small, protocol):
+        if protocol.whitening != small.protocol.whitening or not zca_applies(protocol.whitening, small.shape):
             return Scorer.of(data, protocol, hardware, seed, factories)
         preparation = prepare(protocol, Whitening(small.whitening), small.pixel_range, hardware, factories)
         stored = digest({name: part.tolist() for name, part in small.whitening.items()})
@@ -250,10 +250,6 @@ class Scorer:
         rng, classes = stream(seed, "evaluate", number), len(self.data.classes)
         note = f"{protocol.recipe.networks[0]} on {note}, run {number + 1}"
         return train_model(protocol, take, count, classes, self.hardware, rng, self.factories, note)
-
-
-def lacks_its_matrix(small: DistilledSet, protocol: Protocol) -> bool:
-    return protocol.whitening == small.protocol.whitening and zca_applies(protocol.whitening, small.shape)
 
 
 def real_sizes(small: DistilledSet) -> list[int]:

@@ -17,7 +17,7 @@ from boildown.core.past import Past
 from boildown.core.task import Batch, Loss, Task
 from boildown.methods import frepo_presets
 from boildown.methods.frepo_presets import FRePoSettings
-from boildown.ops.augment import augment_variously
+from boildown.ops.augment import augment_variously, mixed
 from boildown.ops.clustering import class_means, squared_distances
 from boildown.ops.ridge import half_squared_errors, label_margin, lenient, platt_errors, ridge_weights
 from boildown.ops.sharding import Sharing
@@ -149,10 +149,7 @@ class FRePo(Method):
 
     def _queries(self, real: Batch, rng: Generator) -> Tensor:
         """Without new data, the heads would be compared on the past's few images alone. Mixtures give more places."""
-        if not (self.past and self.past.is_alone):
-            return real.x
-        angle = like(math.pi / 4 * torch.rand(len(real), 1, 1, 1, generator=rng), real.x)
-        return angle.cos() * real.x + angle.sin() * real.x.roll(1, 0)
+        return mixed(real.x, real.x.roll(1, 0), rng) if self.past and self.past.is_alone else real.x
 
     def _head_errors(self, ours: _Seen, theirs: _Seen, earlier: _Seen | None, shares: Tensor) -> Tensor:
         """Each real example's error under the ridge heads that are fitted on the set. The past takes its `shares`."""

@@ -46,6 +46,12 @@ def augment_variously(images: Tensor, family: str, flip: bool, rng: Generator, s
     return torch.cat([*done, rest]).index_select(0, order.argsort())
 
 
+def mixed(images: Tensor, others: Tensor, rng: Generator) -> Tensor:
+    """Each image with up to as much of another. A rotation keeps the contrast, where a weighted mean would lower it."""
+    angle = like(math.pi / 4 * torch.rand(len(images), 1, 1, 1, generator=rng), images)
+    return angle.cos() * images + angle.sin() * others
+
+
 def _noise(count: int, rng: Generator) -> Tensor:
     return torch.rand(3, count, generator=rng) * 2 - 1
 

@@ -13,6 +13,11 @@ def squared_distances(left: Tensor, right: Tensor) -> Tensor:
     return torch.addmm(left.square().sum(1)[:, None] + right.square().sum(1), left, right.T, alpha=-2).clamp_(min=0)
 
 
+def spread_of(rows: Tensor) -> Tensor:
+    """The root of their total variance. It is never 0."""
+    return rows.var(0, correction=0).sum().sqrt().clamp(min=1e-9)
+
+
 def class_means(rows: Tensor, labels: Tensor, weights: Tensor, classes: int) -> Tensor:
     """[classes, d] weighted means. That of a class without rows is zero."""
     members = (torch.arange(classes, device=labels.device)[:, None] == labels) * weights.to(rows.dtype)

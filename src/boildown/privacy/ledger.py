@@ -39,6 +39,6 @@ def spent_on(images: Part, source: Path | None) -> list[Spend]:
     return spends
 
 
-def total(spends: list[Spend]) -> dict[str, Any] | None:
-    """None if nothing was spent, or if the units differ."""
-    return composed(spends) if spends else None
+def total(images: Part, source: Path | None) -> dict[str, Any] | None:
+    """Of those releases. None if there are none, or if their units differ."""
+    return composed(spent_on(images, source))

@@ -60,9 +60,8 @@ def fitted(releases: Sequence[Release], effort: Effort, rng: Generator) -> Tenso
             features, loss = probe(x := images[rows].flatten(0, 1).detach().requires_grad_()), x.new_zeros(())
             for view, share in zip(views, shares, strict=True):
                 ours = clipped(probe.from_features(features, view["centre"], view["components"]))
-                loss = loss + share[rows] @ (ours.unflatten(0, (-1, count)).mean(1) - view["means"][rows]).square().sum(
-                    1
-                )
+                gaps = ours.unflatten(0, (-1, count)).mean(1) - view["means"][rows]
+                loss = loss + share[rows] @ gaps.square().sum(1)
             (slope,) = torch.autograd.grad(loss, x)
             # A pixel that cannot follow its slope must not drag its neighbours along.
             slope = smooth(slope * (x.detach() != (slope < 0)))

@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -75,10 +74,10 @@ def _counts_from_bytes(small: DistilledSet) -> list[int] | None:
     return [max(1, sum(filter(None, sizes)) // image_bytes // len(small.classes))] * len(small.classes)
 
 
-def merge_sets(sets: Sequence[DistilledSet], kept: Tensor | None = None) -> DistilledSet:
+def merge_sets(sets: Sequence[DistilledSet], kept: Tensor | None = None, disjoint: bool = False) -> DistilledSet:
     """Return all the examples, with the first set's protocol. The file keeps each part's own codes.
 
-    `kept` has a boolean for each image of the sets in turn.
+    `kept` has a boolean for each image of the sets in turn. `disjoint` declares that they share no person.
     """
     first, protocol, (classes, names) = sets[0], _joint_protocol(sets), joint_classes(sets)
     for small in sets:
@@ -114,13 +113,9 @@ def merge_sets(sets: Sequence[DistilledSet], kept: Tensor | None = None) -> Dist
             "ipc": int(labels[order].bincount().max()),
             "parts": [part for small in remaining for part in small.parts],
         },
-        privacy=joint_privacy(sets),
+        privacy=composed([Spend(small.privacy, small.origin.fingerprints) for small in sets], disjoint),
         real=any(small.real for small in sets),
     )
-
-
-def joint_privacy(sets: Sequence[DistilledSet], disjoint: bool = False) -> dict[str, Any] | None:
-    return composed([Spend(small.privacy, small.origin.fingerprints) for small in sets], disjoint)
 
 
 def _check_alike(first: DistilledSet, other: DistilledSet) -> None:

@@ -43,8 +43,10 @@ def _places(labels: Tensor, keys: Tensor) -> Tensor:
     return order.argsort() - (sizes.cumsum(0) - sizes)[labels]
 
 
-def thinned(sets: Sequence[DistilledSet], ipc: int, classes: Sequence[str] | None = None) -> DistilledSet:
+def thinned(
+    sets: Sequence[DistilledSet], ipc: int, classes: Sequence[str] | None = None, disjoint: bool = False
+) -> DistilledSet:
     """The sets joined, with at most `ipc` unchanged images in each of `classes`, or in every class."""
     shares = Shares.of(sets, ipc)
     named = torch.tensor(positions(shares.classes if classes is None else classes, shares.classes))
-    return merge_sets(sets, (shares.places < ipc) | ~torch.isin(shares.labels, named))
+    return merge_sets(sets, (shares.places < ipc) | ~torch.isin(shares.labels, named), disjoint)

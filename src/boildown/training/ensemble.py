@@ -14,6 +14,7 @@ from boildown.core.protocol import Protocol, Sizes, named
 from boildown.core.randomness import stream
 from boildown.core.task import Batch, NetworkFactory, centred_targets
 from boildown.data.dataset import Split
+from boildown.ops.clustering import spread_of
 from boildown.training.model import Model, train_model
 from boildown.training.preparation import Lookup, prepare
 from boildown.training.statistics import fit_whitening
@@ -69,8 +70,7 @@ class Ensemble:
             return [model.network.embed(model.standardise(x)).cpu() for model, x in pairs]
 
         parts = [torch.cat(own) for own in zip(*map(embedded, inputs.chunks(rows)), strict=True)]
-        spreads = [own.var(0, correction=0).sum().sqrt().clamp(min=1e-9) for own in parts]
-        return torch.cat([(own - own.mean(0)) / spread for own, spread in zip(parts, spreads, strict=True)], 1)
+        return torch.cat([(own - own.mean(0)) / spread_of(own) for own in parts], 1)
 
 
 class Learners:

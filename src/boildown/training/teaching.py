@@ -3,17 +3,15 @@
 After Zhong and Liu (2023): a teacher fitted on the set labels every augmented image that the student sees.
 """
 
-import math
 from collections.abc import Callable
 from dataclasses import replace
 
 import torch
 from torch import Generator, Tensor
 
-from boildown.core.hardware import like
 from boildown.core.protocol import Protocol
 from boildown.core.task import Batch
-from boildown.ops.augment import augment_variously
+from boildown.ops.augment import augment_variously, mixed
 from boildown.training.model import Model, temperature
 
 _BATCH, _LEAST_UPDATES = 32, 1200  # Deep networks gain more from many small updates than from few large ones.
@@ -47,9 +45,7 @@ def lessons(teacher: Model, examples: Batch, protocol: Protocol, rng: Generator)
     def take(index: Tensor) -> Batch:
         batch, others = examples[index], examples[torch.randint(len(examples), index.shape, generator=rng)]
         first, second = (augment_variously(some.x, recipe.augment, recipe.flip, rng) for some in (batch, others))
-        # A rotation keeps the contrast, where a weighted mean would lower it.
-        angle = like(math.pi / 4 * torch.rand(len(index), 1, 1, 1, generator=rng), first)
-        x = angle.cos() * first + angle.sin() * second
+        x = mixed(first, second, rng)
         shares = (teacher(x) / softness).softmax(1)
         return replace(batch, x=x, target=shares - 1 / shares.shape[1])
 

@@ -10,7 +10,7 @@ from torch.nn import functional
 from boildown.data.dataset import Split
 from boildown.engine.grow import by_gap, easier_first
 from boildown.inits.greedy import nearest_to_centres
-from boildown.ops.clustering import squared_distances
+from boildown.ops.clustering import spread_of, squared_distances
 from boildown.ops.likeness import CROWD, first_of_each
 from boildown.training.ensemble import Ensemble
 from boildown.training.teacher import Teacher
@@ -80,5 +80,5 @@ def _likenesses(teacher: Teacher, split: Split, rows: Tensor, mirror: bool) -> l
         return [torch.cat(own) for own in zip(*parts, strict=True)]
 
     views = [view(flipped) for flipped in ((False, True) if mirror else (False,))]
-    spreads = [part.var(0, correction=0).sum().sqrt().clamp(min=1e-9) for part in views[0]]
+    spreads = list(map(spread_of, views[0]))
     return [torch.cat([part / spread for part, spread in zip(own, spreads, strict=True)], 1) for own in views]

@@ -79,7 +79,7 @@ class Painting(Maker[PaintSettings]):
         if task.protocol.backbone:
             on_cpu = task.hardware.device.type == "cpu"
             settings = PaintSettings(max_examples=8 if on_cpu else 64)
-            if choices.past and choices.past.counts.all():  # Long steps would spoil the finished pictures.
+            if choices.starts_finished:  # Long steps would spoil the finished pictures.
                 settings = replace(settings, image_lr=0.04)
             each = (90 if task.hardware.bf16 else 60) if on_cpu else 300
             each = round(each * max(0.3, min(1, (10 / task.examples) ** (1 / 3))))  # Of many, each matters less.
